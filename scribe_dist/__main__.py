@@ -1,0 +1,3 @@
+from scribe_dist.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,109 @@
+"""The options of `fit` and `survey`, checked before any work starts."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from distributed import Client
+
+from scribe_dist.anchors.organism import ORGANISMS, organism_named
+from scribe_dist.anchors.scale import ScaleOptions
+from scribe_dist.errors import InputError, check_choice, check_flag, check_integer, check_number
+
+DEFAULT_ANCHOR_SIGMA = 0.3
+LEAST_SIGMA = 1e-8
+
+
+@dataclass(frozen=True, kw_only=True)
+class SurveyOptions:
+    variable_capture: bool = True
+    priors: Mapping[str, Any] | None = None
+    layer: str | None = None
+    min_counts: int | None = None
+    client: Client | str | None = None
+    out: str | os.PathLike[str] | None = None
+    overwrite: bool = False
+    seed: int = 0
+    progress: bool = True
+
+    PRIORS = frozenset({"organism", "eta_capture"})
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        for name in given:
+            if name in cls.PRIORS:
+                raise InputError(f"Pass {name} as priors={{{name!r}: {given[name]!r}}}.")
+            check_choice("option", name, [field.name for field in dataclasses.fields(cls)])
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        for name in ("variable_capture", "overwrite", "progress"):
+            check_flag(name, getattr(self, name))
+        check_integer("seed", self.seed, 0)
+        if self.min_counts is not None:
+            check_integer("min_counts", self.min_counts, 1)
+        if not isinstance(self.priors, Mapping | None):
+            raise InputError('priors must be a dict, such as {"organism": "human"}.')
+        for key in self.priors or ():
+            check_choice("key of priors", key, sorted(self.PRIORS))
+        if self.scale.eta_capture and not self.variable_capture:
+            raise InputError("eta_capture is a prior on capture: it needs variable_capture=True.")
+
+    @property
+    def scale(self) -> ScaleOptions:
+        organism, eta_capture = map((self.priors or {}).get, ("organism", "eta_capture"))
+        if organism is not None:
+            organism = organism_named(str(organism)) or organism
+            check_choice("organism", organism, ORGANISMS)
+        return ScaleOptions(bool(self.variable_capture), organism, _log_total_and_sd(eta_capture))
+
+    def record(self) -> dict[str, Any]:
+        """Those that shape the result, as JSON. No address or path is among them."""
+        variable_capture, organism, eta_capture = self.scale
+        return {
+            "variable_capture": variable_capture,
+            "priors": {"organism": organism, "eta_capture": eta_capture and list(eta_capture)},
+            "min_counts": self.min_counts and int(self.min_counts),
+            "seed": int(self.seed),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions(SurveyOptions):
+    expression_anchor: bool = False
+    expression_anchor_sigma: float = DEFAULT_ANCHOR_SIGMA
+
+    PRIORS = SurveyOptions.PRIORS | {"odds_ratio"}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("odds_ratio prior", self.odds_ratio, ("gaussian", "shared"))
+        check_flag("expression_anchor", self.expression_anchor)
+        check_number("expression_anchor_sigma", self.expression_anchor_sigma, 1e-3, 10)
+        if self.expression_anchor_sigma != DEFAULT_ANCHOR_SIGMA and not self.expression_anchor:
+            raise InputError("expression_anchor_sigma needs expression_anchor=True.")
+
+    @property
+    def odds_ratio(self) -> str:
+        return (self.priors or {}).get("odds_ratio", "gaussian")
+
+    def record(self) -> dict[str, Any]:
+        record = super().record()
+        record["priors"]["odds_ratio"] = self.odds_ratio
+        return record | {
+            "expression_anchor": bool(self.expression_anchor),
+            "expression_anchor_sigma": float(self.expression_anchor_sigma),
+        }
+
+
+def _log_total_and_sd(given: Any) -> tuple[float, float] | None:
+    if given is None:
+        return None
+    if not isinstance(given, Sequence | np.ndarray) or np.shape(given) != (2,):
+        raise InputError(f"eta_capture must be (log of the total mRNA, its sd), not {given!r}.")
+    check_number("eta_capture's first value, the natural log of the total mRNA,", given[0], 0, 25)
+    check_number("eta_capture's second value, the sd of that log,", given[1], 0, 5)
+    return float(given[0]), float(given[1]) if given[1] >= LEAST_SIGMA else 0.0

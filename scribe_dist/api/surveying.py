@@ -1,0 +1,35 @@
+"""The entry point `survey`."""
+
+from typing import Any
+
+from scribe_dist.anchors.scale import mean_anchors
+from scribe_dist.api.census import surveyed
+from scribe_dist.api.options import SurveyOptions
+from scribe_dist.atlas.source import Source
+from scribe_dist.results.result import Survey
+
+
+def survey(source: Source, **options: Any) -> Survey:
+    """Read and check the counts once, for library sizes, gene statistics and anchors.
+
+    `source` and the options are those of `fit_zarr`, less `expression_anchor`,
+    `expression_anchor_sigma` and `priors["odds_ratio"]`.
+    """
+    chosen = SurveyOptions.parse(options)
+    with surveyed(source, chosen, sampling=False) as (_, census, _):
+        statistics = census.population.statistics
+    if objection := census.scale.objection(statistics.library_size_n):
+        census.notes.append(f"A fit would be refused. {objection}")
+    anchor_g, anchor_cv_g = mean_anchors(statistics, census.scale)
+    genes = {
+        "total_counts": statistics.total_counts_g,
+        "n_cells": statistics.n_cells_g,
+        "mean": statistics.total_counts_g / statistics.n_cells,
+        "variance": statistics.variance_g,
+        "anchor": anchor_g,
+        "anchor_cv": anchor_cv_g,
+    }
+    result = Survey(census.genes(genes), census.cells({}), census.attrs(chosen))
+    if chosen.out is not None:
+        result.save(chosen.out, chosen.overwrite)
+    return result

@@ -1,0 +1,119 @@
+"""A block: consecutive cells' checked counts, packed into about two bytes per nonzero."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from scipy import sparse
+
+COUNT_BITS = 6
+COUNT_LIMIT = 1 << COUNT_BITS
+GAP_LIMIT = 1 << (16 - COUNT_BITS)
+
+
+class Block(NamedTuple):
+    """Each cell's nonzeros in gene order, one 16-bit word each.
+
+    A word holds the gap from the cell's previous gene and the count. An entry that does not fit
+    is the word 0, and its gene and count are the next row of `wide`.
+    """
+
+    words: np.ndarray
+    wide: np.ndarray
+    n_words_n: np.ndarray
+    n_wide_n: np.ndarray
+    library_size_n: np.ndarray
+
+    @property
+    def n_cells(self) -> int:
+        return len(self.n_words_n)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self)
+
+    def select(self, kept_n: np.ndarray) -> "Block":
+        words, wide = self.words, self.wide
+        if self.n_words_n[~kept_n].any():
+            words = words[np.repeat(kept_n, self.n_words_n)]
+            wide = wide[np.repeat(kept_n, self.n_wide_n)]
+        return Block(words, wide, *(per_cell[kept_n] for per_cell in self[2:]))
+
+    def with_gene(self, gene: int, count_n: np.ndarray) -> "Block":
+        """Add a gene that comes after all the others."""
+        present_n = count_n > 0
+        entries = np.column_stack([np.full(present_n.sum(), gene), count_n[present_n]])
+        return Block(
+            np.insert(self.words, np.cumsum(self.n_words_n)[present_n], 0),
+            np.insert(self.wide, np.cumsum(self.n_wide_n)[present_n], entries, axis=0),
+            self.n_words_n + present_n,
+            self.n_wide_n + present_n,
+            self.library_size_n + count_n,
+        )
+
+    def to_csr(self, n_genes: int) -> sparse.csr_array:
+        indptr = np.concatenate([[0], np.cumsum(self.n_words_n)])
+        counts, genes = _unpack(self.words, self.wide, self.n_words_n)
+        return sparse.csr_array((counts, genes, indptr), shape=(self.n_cells, n_genes))
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    return Block(*(np.concatenate(arrays) for arrays in zip(*blocks, strict=True)))
+
+
+def pack(indptr: np.ndarray, genes: np.ndarray, counts: np.ndarray) -> Block:
+    """Pack CSR rows whose genes ascend strictly and whose counts are positive and whole."""
+    # Allocated by numpy, which asks for huge pages: faults would cost as much as the packing.
+    words = np.empty(len(counts), np.uint16)
+    return Block(words, *_pack(indptr, genes, counts, words))
+
+
+@numba.njit(inline="always")
+def decode(word: int, wide: np.ndarray, gene: int, cursor: int) -> tuple[int, int, int]:
+    """The gene and count of the entry after `gene`, and the next unread row of `wide`."""
+    if word:
+        return gene + np.int64(word >> COUNT_BITS), np.int64(word & COUNT_LIMIT - 1), cursor
+    return np.int64(wide[cursor, 0]), np.int64(wide[cursor, 1]), cursor + 1
+
+
+@numba.njit(nogil=True, cache=True)
+def _pack(
+    indptr: np.ndarray, genes: np.ndarray, counts: np.ndarray, words: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    n_cells = len(indptr) - 1
+    n_wide_n, library_size_n = np.zeros(n_cells, np.int32), np.zeros(n_cells, np.int64)
+    wide = np.empty((len(counts), 2), np.int32)
+    cursor = 0
+    for n in range(n_cells):
+        previous, total, first = 0, 0, cursor
+        for entry in range(np.uint64(indptr[n]), np.uint64(indptr[n + 1])):
+            gene, count = np.int64(genes[entry]), np.int64(counts[entry])
+            if gene - previous < GAP_LIMIT and count < COUNT_LIMIT:
+                words[entry] = (gene - previous) << COUNT_BITS | count
+            else:
+                words[entry] = 0
+                wide[cursor, 0], wide[cursor, 1] = gene, count
+                cursor += 1
+            previous = gene
+            total += count
+        n_wide_n[n], library_size_n[n] = cursor - first, total
+    n_words_n = np.empty(n_cells, np.int32)
+    for n in range(n_cells):
+        n_words_n[n] = indptr[n + 1] - indptr[n]
+    return wide[:cursor].copy(), n_words_n, n_wide_n, library_size_n
+
+
+@numba.njit(nogil=True, cache=True)
+def _unpack(
+    words: np.ndarray, wide: np.ndarray, n_words_n: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    counts, genes = np.empty(len(words), np.int32), np.empty(len(words), np.int32)
+    start = cursor = 0
+    for n_words in n_words_n:
+        gene = 0
+        for entry in range(start, start + n_words):
+            gene, counts[entry], cursor = decode(words[entry], wide, gene, cursor)
+            genes[entry] = gene
+        start += n_words
+    return counts, genes

@@ -1,0 +1,93 @@
+"""The scheduler's part: it holds each job's versioned parameters and adds up its summaries.
+
+This is all that the scheduler imports of the package. It needs numpy alone, and never opens what
+it stores for the workers.
+"""
+
+import pickle
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from distributed import Scheduler
+from distributed.diagnostics.plugin import SchedulerPlugin
+
+from scribe_dist.errors import InputError
+
+Wire = dict[str, tuple[tuple[int, ...], bytes]]
+
+
+def to_wire(arrays: dict[str, np.ndarray]) -> Wire:
+    return {
+        name: (np.shape(array), np.asarray(array, np.float64).tobytes())
+        for name, array in arrays.items()
+    }
+
+
+def from_wire(wire: Wire) -> dict[str, np.ndarray]:
+    return {name: np.frombuffer(data).reshape(shape) for name, (shape, data) in wire.items()}
+
+
+@dataclass
+class Version:
+    """One version of the global parameters, and the sum of the summaries taken under it."""
+
+    state: bytes
+    shared: bytes
+    total: dict[str, np.ndarray] = field(default_factory=dict)
+    counted: set[int] = field(default_factory=set)
+
+
+class Board(SchedulerPlugin):
+    name = "scribe-dist"
+    idempotent = True
+
+    def __init__(self) -> None:
+        self.owners: dict[str, str] = {}
+        self.versions: dict[str, dict[int, Version]] = {}
+
+    async def start(self, scheduler: Scheduler) -> None:
+        for action in (self.open, self.publish, self.shared, self.add, self.collect, self.drop):
+            scheduler.handlers[f"scribe_dist_{action.__name__}"] = action
+
+    def open(self, job: str, owner: str) -> None:
+        self.owners[job], self.versions[job] = owner, {}
+
+    def publish(self, job: str, version: int, state: bytes, shared: bytes) -> None:
+        """The first to publish a version wins. The one before stays, for a step that is retried."""
+        versions = self.versions.get(job, {})
+        versions.setdefault(version, Version(state, shared))
+        versions.pop(version - 2, None)
+
+    def shared(self, job: str, version: int) -> bytes | None:
+        current = self.versions.get(job, {}).get(version)
+        return current and current.shared
+
+    def add(self, job: str, version: int, part: int, summary: Wire) -> None:
+        """A part counts once, however often its task is run."""
+        current = self.versions.get(job, {}).get(version)
+        if current and part not in current.counted:
+            current.counted.add(part)
+            for name, array in from_wire(summary).items():
+                current.total.setdefault(name, np.zeros(array.shape))[...] += array
+
+    def collect(self, job: str, version: int) -> tuple[bytes, Wire] | None:
+        current = self.versions.get(job, {}).get(version)
+        return current and (current.state, to_wire(current.total))
+
+    def drop(self, job: str) -> None:
+        self.owners.pop(job, None)
+        self.versions.pop(job, None)
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        for job in [job for job, owner in self.owners.items() if owner == client]:
+            self.drop(job)
+
+
+def run_sealed(call: bytes, *inputs: Any) -> Any:
+    """Every task is this function. The scheduler unpickles tasks, and would import their code."""
+    function, args = pickle.loads(call)
+    try:
+        return function(*args, *inputs)
+    except InputError as error:
+        return error  # raised here, the worker would log it as a crash

@@ -1,0 +1,73 @@
+"""A worker's packed blocks: a bounded few in memory, and the rest on its scratch disk."""
+
+import shutil
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from scribe_dist.atlas.block import Block
+
+MEMORY_BYTES = 2**27
+DISK_RESERVE = 0.1
+"""The share of the scratch disk's free space that is left for others."""
+
+
+class Spilled(NamedTuple):
+    path: Path
+    layout: list[tuple[np.dtype, tuple[int, ...], int]]
+
+    def load(self) -> Block:
+        """Mapped, not copied: the pages belong to the system's cache, and leave with the block."""
+        file = np.memmap(self.path, mode="c")
+        return Block(*(np.ndarray(shape, dtype, file, at) for dtype, shape, at in self.layout))
+
+
+class BlockCache:
+    """Every pass visits every block, so nothing is evicted: what does not fit is read again."""
+
+    def __init__(self, scratch: str, memory_bytes: int = MEMORY_BYTES) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="scribe-dist-", dir=scratch))
+        self._memory_left = memory_bytes
+        self._disk_reserve = DISK_RESERVE * shutil.disk_usage(self._folder).free
+        self._entries: dict[str, list[Block | Spilled]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: str) -> list[Block] | None:
+        with suppress(KeyError, OSError):
+            entries = self._entries[key]
+            return [entry.load() if isinstance(entry, Spilled) else entry for entry in entries]
+        return None
+
+    def put(self, key: str, blocks: list[Block]) -> None:
+        with suppress(OSError):
+            self._entries[key] = [
+                block if self._claim_memory(block.nbytes) else self._spill(block, f"{key}-{index}")
+                for index, block in enumerate(blocks)
+            ]
+
+    def close(self) -> None:
+        self._entries.clear()
+        # Renamed first, so that a task that is still running cannot add a file behind the sweep.
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self._folder.rename(self._folder.with_suffix(".closed")))
+
+    def _claim_memory(self, size: int) -> bool:
+        with self._lock:
+            fits = size <= self._memory_left
+            self._memory_left -= size * fits
+        return fits
+
+    def _spill(self, block: Block, name: str) -> Spilled:
+        if shutil.disk_usage(self._folder).free - block.nbytes < self._disk_reserve:
+            raise OSError("the scratch disk is full")
+        path, layout = self._folder / name, []
+        with path.open("xb") as file:
+            for array in block:
+                layout.append((array.dtype, array.shape, file.tell()))
+                file.write(np.ascontiguousarray(array).data)
+                file.write(bytes(-file.tell() % 8))
+        return Spilled(path, layout)

@@ -1,0 +1,127 @@
+"""The client's handle on one job: it runs tasks near their cached blocks, and cleans up."""
+
+import asyncio
+import pickle
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+from distributed import Client, Future, as_completed, get_worker
+
+from scribe_dist.atlas.parts import Part, Reader
+from scribe_dist.engine.board import Board, run_sealed
+from scribe_dist.engine.workspace import Abandoned, Workspace, close_workspaces, workspace
+from scribe_dist.errors import InputError
+
+SECONDS_FOR_A_WORKER = 600
+
+
+@dataclass
+class Shard:
+    """A part of an atlas, as the cluster knows it."""
+
+    key: str
+    rows: slice
+    reader: Reader | Future
+    worker: str | None = None
+    """Where it last ran, and so where its blocks are cached."""
+
+
+class Job:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._name = uuid.uuid4().hex
+        self._scattered: list[Future] = []
+
+    def __enter__(self) -> Self:
+        self._client.register_plugin(Board())
+        self._tell("open", owner=self._client.id)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for future in self._scattered:
+            future.release()
+        with suppress(OSError):  # a lost scheduler must not hide the error that it caused
+            if self._client.status == "running":
+                self._tell("drop")
+                self._client.run(_close, self._name, on_error="ignore")
+
+    def distribute(self, parts: Sequence[Part]) -> list[Shard]:
+        shards = [Shard(uuid.uuid4().hex, *part) for part in parts]
+        if parts[0].reader.in_memory:
+            futures = self._scatter([part.reader for part in parts])
+            holders = self._client.who_has(futures)
+            for shard, future in zip(shards, futures, strict=True):
+                shard.reader, shard.worker = future, next(iter(holders[future.key]), None)
+            self._scattered += futures
+        return shards
+
+    def run(self, function: Callable[..., Any], *args: Any, large: Any = None) -> Any:
+        """function(workspace, *args) on any worker; a `large` last argument is sent apart."""
+        inputs = [] if large is None else self._scatter([large])
+        return _unwrap(self._submit(function.__name__, (_call, function, *args), inputs))[1]
+
+    def each(
+        self, shards: Sequence[Shard], function: Callable[..., Any], args: Sequence[tuple]
+    ) -> Iterator[tuple[int, Any]]:
+        """function(workspace, blocks, *args[i]) for each shard i, in the order they finish."""
+        pending = {}
+        try:
+            for index, shard in enumerate(shards):
+                call = (_call, _on_blocks, function, args[index], shard.key)
+                pending[self._submit(function.__name__, call, [shard.reader], shard.worker)] = index
+            for future in as_completed(pending, loop=self._client.loop):
+                index = pending.pop(future)
+                shards[index].worker, result = _unwrap(future)
+                yield index, result
+        finally:
+            for future in pending:
+                future.release()
+
+    def _scatter(self, values: list[Any]) -> list[Future]:
+        return self._client.scatter(values, hash=False, timeout=SECONDS_FOR_A_WORKER)
+
+    def _submit(self, name: str, call: tuple, inputs: list, worker: str | None = None) -> Future:
+        """All is sealed but the inputs that are futures, which Dask must see to deliver."""
+        futures = [value for value in inputs if isinstance(value, Future)]
+        function, *args = *call, *(value for value in inputs if not isinstance(value, Future))
+        return self._client.submit(
+            run_sealed,
+            pickle.dumps((function, (self._name, *args))),
+            *futures,
+            key=f"{name.strip('_')}-{uuid.uuid4().hex}",
+            workers=worker,
+            allow_other_workers=bool(worker),
+        )
+
+    def _tell(self, action: str, **arguments: Any) -> None:
+        handler = getattr(self._client.scheduler, f"scribe_dist_{action}")
+        self._client.sync(handler, job=self._name, **arguments)
+
+
+def _unwrap(future: Future) -> Any:
+    try:
+        result = future.result()
+    finally:
+        future.release()
+    if isinstance(result, InputError):
+        raise result
+    return result
+
+
+def _call(job: str, function: Callable[..., Any], *args: Any) -> tuple[str, Any] | None:
+    with suppress(Abandoned):
+        return get_worker().address, function(workspace(job), *args)
+    return None
+
+
+def _on_blocks(
+    space: Workspace, function: Callable[..., Any], args: tuple, key: str, reader: Reader
+) -> Any:
+    return function(space, space.blocks(key, reader), *args)
+
+
+async def _close(job: str) -> None:
+    await asyncio.to_thread(close_workspaces, job)  # deleting gigabytes would stall the heartbeat

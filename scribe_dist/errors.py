@@ -1,0 +1,35 @@
+"""The error for whatever a user can mend, and the checks that several entry points share."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The data or an option is wrong; the message names the place and the mend."""
+
+
+def check_choice(what: str, given: object, valid: Iterable[str]) -> None:
+    """Refuse an unknown name, and point to the nearest valid one."""
+    choices = list(valid)
+    if isinstance(given, str) and given in choices:
+        return
+    nearest = difflib.get_close_matches(str(given).lower(), choices, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    raise InputError(f"Unknown {what} {given!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def check_flag(name: str, given: object) -> None:
+    if isinstance(given, str) or given not in (True, False):
+        raise InputError(f"{name} must be True or False, not {given!r}.")
+
+
+def check_integer(name: str, given: object, least: int) -> None:
+    if isinstance(given, bool) or not isinstance(given, numbers.Integral) or int(given) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {given!r}.")
+
+
+def check_number(name: str, given: object, least: float, most: float = math.inf) -> None:
+    if not (isinstance(given, numbers.Real) and least <= float(given) <= most):
+        raise InputError(f"{name} must be a number from {least:g} to {most:g}, not {given!r}.")

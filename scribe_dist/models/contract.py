@@ -1,0 +1,56 @@
+"""What the engine asks of a model, and what it offers in return."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from scribe_dist.anchors.statistics import Statistics
+
+Arrays = dict[str, np.ndarray]
+
+
+class Cells(Protocol):
+    """Some cells' counts on a worker's devices, usable only through sparse products."""
+
+    @property
+    def library_size_n(self) -> np.ndarray: ...
+
+    def gather(self, table_gk: np.ndarray) -> np.ndarray:
+        """counts @ table, in float32."""
+
+    def scatter(self, weights_nk: np.ndarray) -> np.ndarray:
+        """counts.T @ weights."""
+
+    def map(
+        self, step: Callable[..., tuple[Any, Any]], shared: Any, *per_cell: np.ndarray
+    ) -> tuple[Any, Any]:
+        """Run a JAX function over the cells, which are split among the devices.
+
+        `step(shared, *per_cell)` returns two pytrees whose leaves lead with the cells' axis. The
+        first comes back as it is, and the second summed over the cells.
+        """
+
+
+class Report(NamedTuple):
+    elbo: float
+    movement: float
+    """How far the step moved the parameters, where 1 or less means that they have settled."""
+
+
+class Model(Protocol):
+    """A few pure functions. The object holds options; all that changes is in a numpy state."""
+
+    def start(self, statistics: Statistics, previous: Any | None) -> Any:
+        """The state for fitting these cells, warmed by a fit to others if there is one."""
+
+    def broadcast(self, state: Any) -> Any:
+        """The global parameters in the form that the local step reads."""
+
+    def local_step(self, shared: Any, cells: Cells) -> tuple[Arrays, Arrays]:
+        """Fit the cells' own parameters: a summary that adds over cells, and per-cell values."""
+
+    def global_step(self, state: Any, summary: Arrays) -> tuple[Any, Report]: ...
+
+    def posterior(self, state: Any, per_cell: Arrays) -> tuple[Arrays, Arrays]:
+        """The genes' and the cells' reported variables, computed without JAX."""

@@ -1,0 +1,146 @@
+"""The negative binomial log likelihood of any number of cells, from a summary of fixed size.
+
+With s(x) = log(1 + x), a count u adds
+
+    u log μ + Σ_{0<i<u} s(i / r) − u s(ν / φ) − μφ s(ν / φ) + u log ν − lnΓ(u + 1).
+
+Each s is smooth in log i or log ν, so its sum over cells is a weighted sum over lattice nodes.
+No term cancels as r grows. The last two terms hold no gene parameter, and are left to the caller.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import sparse
+
+from scribe_dist.models import lattice, pairs
+
+POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
+WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
+LOG_PHI_REACH, LOG_PHI_STEP = 40.0, 1 / 256
+EXACT_RUNGS = 4096
+
+
+class Gaussian(NamedTuple):
+    """Each gene's posterior over (log μ, log φ)."""
+
+    mean_2g: Array
+    covariance_22g: Array
+
+
+class Summary(NamedTuple):
+    total_g: Array
+    """Σ_c u_gc."""
+    rungs_ig: Array
+    """Σ_c Σ_{0<k<u_gc} B_i(log k): the count histogram, on the lattice."""
+    log_rung_i: Array
+    counts_jg: Array
+    """Σ_c u_gc B_j(log ν_c)."""
+    cells_j: Array
+    """Σ_c B_j(log ν_c)."""
+    log_capture_j: Array
+
+
+def rung_nodes(largest_count: int) -> np.ndarray:
+    margin = lattice.SPACING * (lattice.STENCIL // 2 - 1)
+    return lattice.nodes_covering(-margin, np.log(max(largest_count, 1)) + margin)
+
+
+def rungs_on_lattice(histogram_gk: sparse.csr_array, log_rung_i: np.ndarray) -> np.ndarray:
+    counts, column = np.unique(histogram_gk.indices, return_inverse=True)
+    # Past the first few thousand, rungs within 0.1% of each other are taken together.
+    largest = max(counts.max(initial=1), EXACT_RUNGS)
+    coarse = np.geomspace(EXACT_RUNGS, largest, 1 + int(1000 * np.log(largest / EXACT_RUNGS)))
+    edges = np.union1d(np.r_[1:EXACT_RUNGS, coarse.round()], counts)
+    first, weights = lattice.stencil(np.log((edges[:-1] + edges[1:] - 1) / 2), log_rung_i)
+    steps_ei = np.zeros((len(edges), len(log_rung_i)))
+    for offset, weight in enumerate(weights):
+        steps_ei[np.arange(1, len(edges)), first + offset] = weight * np.diff(edges)
+    below_count_ki = steps_ei.cumsum(axis=0)[np.searchsorted(edges, counts)]
+    shape = (histogram_gk.shape[0], len(counts))
+    compact = sparse.csr_array((histogram_gk.data, column, histogram_gk.indptr), shape=shape)
+    return np.ascontiguousarray((compact @ below_count_ki).T)
+
+
+def exposure_curves(cells_j: Array, log_capture_j: Array) -> Array:
+    """Σ_c φ s(ν_c / φ) and its first two derivatives, on a fine grid of log φ.
+
+    All genes share this curve, so they look it up and take no logarithms of their own.
+    """
+    phi_p = jnp.exp(jnp.arange(-LOG_PHI_REACH, LOG_PHI_REACH, LOG_PHI_STEP))
+    ratio_jp = jnp.exp(log_capture_j)[:, None] / phi_p
+    share_jp = ratio_jp / (1 + ratio_jp)
+    terms = jnp.stack([jnp.log1p(ratio_jp), -share_jp, -(share_jp**2)])
+    return phi_p * jnp.cumsum((cells_j[:, None] * terms).sum(axis=1), axis=0)
+
+
+def expected_log_likelihood(q: Gaussian, summary: Summary) -> Array:
+    """Each gene's terms, averaged over its posterior."""
+    log_r_qg, log_phi_qg = _quadrature_points(q)
+
+    def softplus_sum(weight_jg: Array, log_node_j: Array, point_qg: Array) -> Array:
+        inverse_qg = jnp.exp(-point_qg)
+        ratios_jg = [jnp.exp(log_node_j)[:, None] * inverse_g for inverse_g in inverse_qg]
+        mean_jg = sum(w * jnp.log1p(ratio) for w, ratio in zip(WEIGHTS, ratios_jg, strict=True))
+        return (weight_jg * mean_jg).sum(axis=0)
+
+    curves = exposure_curves(summary.cells_j, summary.log_capture_j)
+    return (
+        summary.total_g * q.mean_2g[0]
+        + softplus_sum(summary.rungs_ig, summary.log_rung_i, log_r_qg)
+        - softplus_sum(summary.counts_jg, summary.log_capture_j, log_phi_qg)
+        - _expected_exposure(q, curves[:1])[0]
+    )
+
+
+def expected_derivatives(q: Gaussian, summary: Summary, curves: Array) -> tuple[Array, Array]:
+    """The gradient and the negative Hessian in (log μ, log φ), averaged over the posterior."""
+    log_r_qg, log_phi_qg = _quadrature_points(q)
+    rung_slope, rung_bend = _softplus_derivatives(summary.rungs_ig, summary.log_rung_i, log_r_qg)
+    slope, bend = _softplus_derivatives(summary.counts_jg, summary.log_capture_j, log_phi_qg)
+    exposure, exposure_slope, exposure_bend = _expected_exposure(q, curves)
+    gradient_2g = jnp.stack(
+        [summary.total_g + rung_slope - exposure, rung_slope - slope - exposure_slope]
+    )
+    return gradient_2g, pairs.symmetric(
+        exposure - rung_bend, exposure_slope - rung_bend, exposure_bend + bend - rung_bend
+    )
+
+
+def _quadrature_points(q: Gaussian) -> tuple[Array, Array]:
+    """Each term varies along log r or log φ alone, so its quadrature has one dimension."""
+    log_r_sd_g = jnp.sqrt(q.covariance_22g.sum(axis=(0, 1)))
+    log_phi_sd_g = jnp.sqrt(q.covariance_22g[1, 1])
+    return (
+        q.mean_2g.sum(axis=0) + POINTS[:, None] * log_r_sd_g,
+        q.mean_2g[1] + POINTS[:, None] * log_phi_sd_g,
+    )
+
+
+def _expected_exposure(q: Gaussian, curves: Array) -> Array:
+    """E[μ curve(log φ)]: the factor μ integrates exactly, and shifts log φ by the covariance."""
+    log_phi_qg = _quadrature_points(q)[1] + q.covariance_22g[0, 1]
+    position = ((log_phi_qg + LOG_PHI_REACH) / LOG_PHI_STEP).clip(0, curves.shape[1] - 2)
+    left = position.astype(jnp.int32)
+    values = jnp.stack(
+        [curve[left] + (position - left) * (curve[left + 1] - curve[left]) for curve in curves]
+    )
+    mean_mu_g = jnp.exp(q.mean_2g[0] + q.covariance_22g[0, 0] / 2)
+    return mean_mu_g * (WEIGHTS[:, None] * values).sum(axis=1)
+
+
+def _softplus_derivatives(weight_jg: Array, log_node_j: Array, point_qg: Array) -> Array:
+    """The first two derivatives of Σ_j weight_j s(node_j / e^z) in z, averaged over the points."""
+    exp_qg = jnp.exp(point_qg)
+
+    def add_node(totals_2g: Array, node: tuple[Array, Array]) -> tuple[Array, None]:
+        weight_g, value = node
+        shares = [value / (value + exp_g) for exp_g in exp_qg]
+        slope_g = -sum(w * share for w, share in zip(WEIGHTS, shares, strict=True))
+        bend_g = sum(w * share * (1 - share) for w, share in zip(WEIGHTS, shares, strict=True))
+        return totals_2g + weight_g * jnp.stack([slope_g, bend_g]), None
+
+    return jax.lax.scan(add_node, jnp.zeros_like(exp_qg[:2]), (weight_jg, jnp.exp(log_node_j)))[0]

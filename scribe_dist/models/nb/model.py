@@ -1,0 +1,193 @@
+"""The anchored negative binomial model, as the functions that the engine calls."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy.special import expit, gammaln, ndtri
+
+from scribe_dist.anchors.scale import Scale, mean_anchors
+from scribe_dist.anchors.statistics import Statistics
+from scribe_dist.models import lattice
+from scribe_dist.models.acceleration import Trail, extrapolate
+from scribe_dist.models.contract import Arrays, Cells, Report
+from scribe_dist.models.nb import capture, genes, likelihood
+from scribe_dist.models.nb.hierarchy import Hyper, Priors
+from scribe_dist.models.nb.likelihood import Gaussian, Summary
+
+LEAST_ANCHORED_COUNTS = 10
+SETTLED_SD, SETTLED_CHANGE, SETTLED_SHARE = 0.05, 0.001, 0.99
+GENE_TOLERANCE = 0.005
+"""How near its optimum, in posterior sd, a global step brings every gene."""
+Z95 = ndtri(0.975)
+
+
+class State(NamedTuple):
+    """Per-gene arrays are padded with unobserved genes to one of a few lengths."""
+
+    n_genes: int
+    q: Gaussian
+    hyper: Hyper
+    priors: Priors
+    total_g: np.ndarray
+    rungs_ig: np.ndarray
+    log_factorials: float
+    trail: Trail
+    optimum: genes.Optimum | None
+
+
+@dataclass(frozen=True)
+class NegativeBinomial:
+    scale: Scale
+    log_capture_j: np.ndarray
+    log_rung_i: np.ndarray
+    shared_phi: bool
+    anchor_sigma: float | None
+
+    @classmethod
+    def for_atlas(
+        cls, statistics: Statistics, scale: Scale, shared_phi: bool, anchor_sigma: float | None
+    ) -> "NegativeBinomial":
+        """`anchor_sigma` is None for no mean anchor."""
+        centre_n = np.log(scale.capture(statistics.library_size_n))
+        half_stencil = lattice.SPACING * (lattice.STENCIL - 2) / 2
+        margin = float(np.clip(5 * scale.sigma, 3, 12)) if scale.sigma else half_stencil
+        top = min(centre_n.max() + margin, half_stencil)
+        log_capture_j = lattice.nodes_covering(centre_n.min() - margin, top)
+        log_rung_i = likelihood.rung_nodes(statistics.histogram_gk.indices.max(initial=1))
+        return cls(scale, log_capture_j, log_rung_i, shared_phi, anchor_sigma)
+
+    def start(self, statistics: Statistics, previous: State | None) -> State:
+        histogram = statistics.histogram_gk
+        total_g = _padded(statistics.total_counts_g.astype(float))
+        anchor_g = _padded(mean_anchors(statistics, self.scale)[0], mode="minimum")
+        priors = Priors(
+            observed_g=total_g > 0,
+            anchored_g=(total_g >= LEAST_ANCHORED_COUNTS) & (self.anchor_sigma is not None),
+            log_anchor_g=np.log(anchor_g),
+            anchor_sigma=self.anchor_sigma or 0.0,
+            shared_phi=self.shared_phi,
+            shift_precision=0.0,
+            shift_mean=0.0,
+        )
+        q, hyper = self._by_moments(statistics, priors) if previous is None else previous[1:3]
+        rungs_ig = _padded(likelihood.rungs_on_lattice(histogram, self.log_rung_i))
+        log_factorials = histogram.data @ gammaln(histogram.indices + 1.0)
+        n_genes = histogram.shape[0]
+        return State(n_genes, q, hyper, priors, total_g, rungs_ig, log_factorials, Trail(), None)
+
+    def broadcast(self, state: State) -> tuple[np.ndarray, np.ndarray] | None:
+        if not self.scale.sigma:
+            return None
+        tables = genes.cell_tables(state.q, state.priors.observed_g, self.log_capture_j)
+        table_gj, exposure_j = jax.device_get(tables)
+        return table_gj[: state.n_genes], exposure_j
+
+    def local_step(self, shared: Any, cells: Cells) -> tuple[Arrays, Arrays]:
+        # A total of one molecule saturates every cell, which is the model without capture.
+        log_total = math.log(self.scale.total_mrna or 1)
+        prior = capture.CapturePrior(log_total, self.scale.sigma, self.log_capture_j)
+        library_size_n = cells.library_size_n.astype(float)
+        if shared is None:
+            per_cell, sums = cells.map(capture.fixed_capture, prior, library_size_n)
+        else:
+            table_gj, exposure_j = shared
+            per_cell, sums = cells.map(
+                capture.fit_capture, (prior, exposure_j), library_size_n, cells.gather(table_gj)
+            )
+        return {"counts_gj": cells.scatter(per_cell.pop("basis")), **sums}, per_cell
+
+    def global_step(self, state: State, summary: Arrays) -> tuple[State, Report]:
+        counts_jg = _padded(summary["counts_gj"].T)
+        # The basis sums to 1, so this removes the rounding of float32 sums from each gene's total.
+        counts_jg *= state.total_g / np.maximum(counts_jg.sum(axis=0), 0.5)
+        whole = Summary(
+            state.total_g,
+            state.rungs_ig,
+            self.log_rung_i,
+            counts_jg,
+            summary["cells_j"],
+            self.log_capture_j,
+        )
+        priors = state.priors
+        if n_free := float(summary["free"]):
+            priors = priors._replace(
+                shift_precision=n_free / self.scale.sigma**2,
+                shift_mean=float(summary["offset"]) / n_free,
+            )
+        optimum = jax.device_get(
+            genes.optimize(state.q, state.hyper, priors, whole, GENE_TOLERANCE)
+        )
+
+        sd_2g = np.sqrt(np.diagonal(optimum.marginal_covariance_22g).T)
+        weight_2g = priors.observed_g / np.maximum(SETTLED_SD * sd_2g, SETTLED_CHANGE)
+        moved_g = (weight_2g * np.abs(optimum.q.mean_2g - state.q.mean_2g)).max(axis=0)
+        # With fixed capture the summary never changes, so one global step is the whole fit.
+        movement = np.quantile(moved_g[priors.observed_g], SETTLED_SHARE) if n_free else 0.0
+        movement = np.maximum(movement, optimum.distance / SETTLED_SD)
+        elbo = optimum.elbo + summary["elbo"] - state.log_factorials
+
+        trail, mean_2g = extrapolate(state.trail, state.q.mean_2g, optimum.q.mean_2g, weight_2g)
+        q = optimum.q._replace(mean_2g=mean_2g)
+        state = state._replace(q=q, hyper=optimum.hyper, trail=trail, optimum=optimum)
+        return state, Report(float(elbo), float(movement))
+
+    def posterior(self, state: State, per_cell: Arrays) -> tuple[Arrays, Arrays]:
+        optimum = state.optimum
+        assert optimum is not None
+        mean_2g = np.asarray(optimum.q.mean_2g[:, : state.n_genes])
+        covariance_22g = np.asarray(optimum.marginal_covariance_22g[..., : state.n_genes])
+        sd_2g = np.sqrt(np.diagonal(covariance_22g).T)
+        scores_3 = np.array([[-Z95], [0], [Z95]])
+        log_mu_3g, log_phi_3g = mean_2g[:, None] + scores_3 * sd_2g[:, None]
+        log_r_3g = mean_2g.sum(axis=0) + scores_3 * np.sqrt(covariance_22g.sum(axis=(0, 1)))
+        gene_variables = {
+            **_with_interval("mu", np.exp(log_mu_3g)),
+            **_with_interval("phi", np.exp(log_phi_3g)),
+            **_with_interval("r", np.exp(log_r_3g)),
+            **_with_interval("p", expit(-log_phi_3g[::-1])),
+        }
+
+        lower_n, median_n, upper_n = per_cell["log_capture"].T
+        is_free_n = lower_n < upper_n
+        common_n = is_free_n * Z95 * np.sqrt(optimum.shift_variance)
+        below_n, above_n = np.hypot([median_n - lower_n, upper_n - median_n], common_n)
+        eta_n = is_free_n * optimum.shift - median_n
+        eta_3n = np.maximum([eta_n - above_n, eta_n, eta_n + below_n], 0)
+        return gene_variables, {
+            **_with_interval("capture", np.exp(-eta_3n[::-1])),
+            **_with_interval("eta", eta_3n),
+            **_with_interval("capture_odds", np.expm1(eta_3n)),
+        }
+
+    def _by_moments(self, statistics: Statistics, priors: Priors) -> tuple[Gaussian, Hyper]:
+        capture_n = self.scale.capture(statistics.library_size_n)
+        total_g = _padded(statistics.total_counts_g)
+        mean_g = (total_g + 0.5) / statistics.n_cells
+        excess_g = (_padded(statistics.variance_g) - mean_g) / mean_g**2
+        inverse_r_g = (1 + excess_g) * capture_n.mean() ** 2 / np.mean(capture_n**2) - 1
+        log_mu_g = np.asarray(priors.log_anchor_g)
+        log_phi_g = -np.log(inverse_r_g.clip(0.02, 1e4)) - log_mu_g
+        # Moments say little of a rare gene, which starts near the well-counted ones.
+        trust_g = total_g / (total_g + 100) * (inverse_r_g > 0.02)
+        centre = np.average(log_phi_g, weights=trust_g**2 + 1e-9 * priors.observed_g)
+        log_phi_g = centre + (not self.shared_phi) * trust_g * (log_phi_g - centre)
+
+        variance_g = 1 / (statistics.n_cells + 1) + 0.5 / (total_g + 1)
+        covariance_22g = np.diag([1, 0 if self.shared_phi else 1])[:, :, None] * variance_g
+        observed = log_mu_g[priors.observed_g]
+        hyper = Hyper(np.array([observed.mean(), centre, 0]), np.log([observed.std() + 0.2, 1]))
+        return Gaussian(np.array([log_mu_g, log_phi_g]), covariance_22g), hyper
+
+
+def _padded(array: np.ndarray, mode: Any = "constant") -> np.ndarray:
+    """Lengthen the genes' axis to one of four sizes per doubling, so compiled code is reused."""
+    n_genes = array.shape[-1]
+    step = max(512, 2 ** (n_genes.bit_length() - 3))
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -n_genes % step)], mode=mode)
+
+
+def _with_interval(name: str, quantiles_3: np.ndarray) -> Arrays:
+    return {name: quantiles_3[1], f"{name}_lower": quantiles_3[0], f"{name}_upper": quantiles_3[2]}

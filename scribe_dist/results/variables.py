@@ -1,0 +1,67 @@
+"""Every variable of a result, with its units and meaning."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+SCALE = "the scale's units"
+"""Stands for molecules per cell, relative, or counts per cell."""
+ASSUMED_TOTAL = "It scales with the total mRNA assumed per cell."
+
+VARIABLES = {
+    "mu": (SCALE, f"Mean expression, per cell of total_mrna molecules. {ASSUMED_TOTAL}"),
+    "phi": (
+        "1",
+        "Odds r / mu; smaller is more overdispersed. In one cell type 1 / phi is the burst size, "
+        "which scales with the total mRNA assumed; over mixed types it measures the mixture.",
+    ),
+    "r": ("1", "Negative binomial shape, phi * mu. It does not depend on the scale."),
+    "p": ("1", "Negative binomial probability, 1 / (1 + phi)."),
+    "anchor": (
+        SCALE,
+        "Mean count over mean capture. It comes from the same counts as the fit, so it is no "
+        "further evidence.",
+    ),
+    "anchor_cv": ("1", "The anchor's coefficient of variation."),
+    "total_counts": ("counts", "The gene's counts over the cells that are not excluded."),
+    "n_cells": ("cells", "The number of cells that are counted."),
+    "mean": ("counts per cell", "Mean count over the cells that are not excluded."),
+    "variance": ("counts squared", "Sample variance of the count over those cells."),
+    "capture": (
+        "1",
+        "Capture probability times the cell's size relative to total_mrna: counts cannot tell a "
+        "large cell from a well-captured one.",
+    ),
+    "eta": ("1", "Minus the log of capture."),
+    "capture_odds": ("1", "Molecules missed per molecule captured, exp(eta) - 1."),
+    "library_size": ("counts", "The sum of the cell's row of the matrix."),
+    "pooled_counts": ("counts", "The cell's counts in genes that were cut from the matrix."),
+    "n_genes": ("genes", "The number of genes with a count in the cell."),
+    "saturated": ("1", "The cell has more counts than total_mrna, and its capture is held at 1."),
+    "excluded": ("1", "Why it was left out; empty if it was not."),
+    "elbo": (
+        "nats",
+        "Evidence lower bound after the round, up to a constant; a sample's is scaled to the atlas.",
+    ),
+    "movement": ("1", "How far the genes moved in the round; 1 or less is settled."),
+    "n_workers": ("workers", "The number of workers that took part in the round."),
+    "seconds": ("s", "The round's wall time."),
+}
+
+
+def table(dim: str, labels: pd.Index, columns: Mapping[str, np.ndarray], units: str) -> xr.Dataset:
+    """A Dataset over one dimension, with every variable described."""
+    values = labels.to_numpy(object if labels.dtype.kind == "O" else None)
+    variables = {name: (dim, column, _describe(name, units)) for name, column in columns.items()}
+    return xr.Dataset(variables, coords={dim: values})
+
+
+def _describe(name: str, scale_units: str) -> dict[str, str]:
+    base, _, side = name.rpartition("_")
+    if side in ("lower", "upper"):
+        units, description = VARIABLES[base][0], f"The {side} end of {base}'s central 95% interval."
+    else:
+        units, description = VARIABLES[name]
+    return {"units": scale_units if units == SCALE else units, "description": description}
