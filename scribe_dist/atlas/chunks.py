@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import zarr
+from zarr.buffer.cpu import NDBuffer
 from zarr.core.sync import sync
 
 from scribe_dist.atlas.checks import REWRITE
@@ -25,9 +26,10 @@ def open_array(store: str, key: str) -> zarr.Array:
             ) from None
 
 
-def decode(array: zarr.Array, *selection: slice) -> np.ndarray:
+def decode(array: zarr.Array, *selection: slice, out: np.ndarray | None = None) -> np.ndarray:
+    buffer = None if out is None else NDBuffer.from_numpy_array(out)
     try:
-        return np.asarray(array[selection])
+        return np.asarray(array.get_basic_selection(selection, out=buffer))
     except (RuntimeError, ValueError, OSError) as error:
         where = ", ".join(f"{axis.start}:{axis.stop}" for axis in selection)
         raise InputError(f"Cannot decode {_place(array)}[{where}]: {error}. {REWRITE}") from None
@@ -61,20 +63,25 @@ class ChunkStream:
         self._array = open_array(store, key)
         self._is_plausible = is_plausible
         self._position = start
-        self._decoded_to = start - start % self._array.chunks[0]
-        self._left_over = np.empty(0, self._array.dtype)
+        self._buffer = np.empty(0, self._array.dtype)
+        # The buffer holds these entries of the array.
+        self._first = self._last = start - start % self._array.chunks[0]
 
     def read_to(self, stop: int) -> np.ndarray:
-        values, wanted = self._left_over, stop - self._position
-        if wanted > len(values):
-            size, first = self._array.chunks[0], self._decoded_to
-            self._decoded_to = min(-(-stop // size) * size, self._array.shape[0])
-            fresh = decode(self._array, slice(first, self._decoded_to))
-            refuse_lost_chunks(self._array, fresh, first, self._is_plausible)
-            fresh = fresh[max(0, self._position - first) :]
-            values = np.concatenate([values, fresh]) if len(values) else fresh
-        self._position, self._left_over = stop, values[wanted:]
-        return values[:wanted]
+        """The entries since the last read, in a buffer that the next one overwrites."""
+        if stop > self._last:
+            size, first = self._array.chunks[0], min(self._position, self._last)
+            last = min(-(-stop // size) * size, self._array.shape[0])
+            left_over = self._buffer[first - self._first : self._last - self._first]
+            if last - first > len(self._buffer):  # reused, as fresh pages cost a fifth of a decode
+                self._buffer = np.empty(last - first + size, self._array.dtype)
+            self._buffer[: len(left_over)] = left_over
+            fresh = self._buffer[len(left_over) : last - first]
+            decode(self._array, slice(self._last, last), out=fresh)
+            refuse_lost_chunks(self._array, fresh, self._last, self._is_plausible)
+            self._first, self._last = first, last
+        start, self._position = self._position, stop
+        return self._buffer[start - self._first : stop - self._first]
 
 
 def _place(array: zarr.Array) -> str:

@@ -13,10 +13,10 @@ import numpy as np
 from jax import Array
 
 from scribe_dist.atlas.block import Block
-from scribe_dist.engine.kernels import NumbaKernels, XlaKernels, aligned_zeros
+from scribe_dist.engine.kernels import NumbaKernels, XlaKernels
 from scribe_dist.errors import check_choice
 
-TILE = 1024
+TILE = 2048
 """Cells per device in one call. It is fixed, so that a step compiles once."""
 KERNELS: dict[str, type[NumbaKernels | XlaKernels]] = {"numba": NumbaKernels, "xla": XlaKernels}
 _COLLECTIVE_LOCK = threading.Lock()
@@ -33,19 +33,22 @@ class DeviceCells:
         self._n_genes = n_genes
         self.library_size_n = np.concatenate([block.library_size_n for block in blocks])
 
-    def gather(self, table_gk: np.ndarray) -> np.ndarray:
-        aligned_gk = aligned_zeros(self._n_genes, table_gk.shape[1])
-        aligned_gk[:] = table_gk
+    def gather(self, table_gk: np.ndarray, first_n: np.ndarray, width: int) -> np.ndarray:
+        table_gk = np.ascontiguousarray(table_gk, np.float32)
         with self._kernel_turn:
-            return np.concatenate([kernels.gather(aligned_gk) for kernels in self._kernels])
+            by_block = zip(self._kernels, self._split(first_n, np.int32), strict=True)
+            return np.concatenate([each.gather(table_gk, first, width) for each, first in by_block])
 
-    def scatter(self, weights_nk: np.ndarray) -> np.ndarray:
-        by_block = np.split(np.ascontiguousarray(weights_nk, np.float32), self._ends[:-1])
-        total_gk = np.zeros((self._n_genes, weights_nk.shape[1]))
+    def scatter(self, weights_nw: np.ndarray, first_n: np.ndarray, n_columns: int) -> np.ndarray:
+        pieces = self._split(weights_nw, np.float32), self._split(first_n, np.int32)
+        total_gk = np.zeros((self._n_genes, n_columns))
         with self._kernel_turn:
-            for kernels, weights in zip(self._kernels, by_block, strict=True):
-                total_gk += kernels.scatter(weights)
+            for kernels, weights, first in zip(self._kernels, *pieces, strict=True):
+                total_gk += kernels.scatter(weights, first, n_columns)
         return total_gk
+
+    def _split(self, per_cell: np.ndarray, dtype: type) -> list[np.ndarray]:
+        return np.split(np.ascontiguousarray(per_cell, dtype), self._ends[:-1])
 
     def map(
         self, step: Callable[..., tuple[Any, Any]], shared: Any, *per_cell: np.ndarray

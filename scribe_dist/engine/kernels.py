@@ -1,5 +1,6 @@
 """The two sparse products over a block: compiled by numba for CPUs, and by XLA for accelerators."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from numba.extending import intrinsic
 
 from scribe_dist.atlas.block import Block, decode
 
-CACHE_LINE = 64
+LANES = 8
 
 
 class NumbaKernels:
@@ -21,47 +22,45 @@ class NumbaKernels:
         self._entries = block.words, block.wide, block.n_words_n
         self._n_cells, self._n_genes = block.n_cells, n_genes
 
-    def gather(self, table_gk: np.ndarray) -> np.ndarray:
-        out_nk = aligned_zeros(self._n_cells, table_gk.shape[1])
-        _gather(*self._entries, table_gk, out_nk, (0,) * table_gk.shape[1])
-        return out_nk
+    def gather(self, table_gk: np.ndarray, first_n: np.ndarray, width: int) -> np.ndarray:
+        out_nw = np.zeros((self._n_cells, width), np.float32)
+        _gather(*self._entries, table_gk, first_n, out_nw, _vectors(width))
+        return out_nw
 
-    def scatter(self, weights_nk: np.ndarray) -> np.ndarray:
-        out_gk = aligned_zeros(self._n_genes, weights_nk.shape[1])
-        _scatter(*self._entries, weights_nk, out_gk, (0,) * weights_nk.shape[1])
+    def scatter(self, weights_nw: np.ndarray, first_n: np.ndarray, n_columns: int) -> np.ndarray:
+        out_gk = np.zeros((self._n_genes, n_columns), np.float32)
+        _scatter(*self._entries, weights_nw, first_n, out_gk, _vectors(weights_nw.shape[1]))
         return out_gk
 
 
-def aligned_zeros(n_rows: int, width: int) -> np.ndarray:
-    """A float32 table that starts on a cache line, so that no vector load straddles two."""
-    buffer = np.zeros(n_rows * width + CACHE_LINE // 4, np.float32)
-    start = -buffer.ctypes.data % CACHE_LINE // 4
-    return buffer[start : start + n_rows * width].reshape(n_rows, width)
+def _vectors(width: int) -> tuple[int, ...]:
+    """A tuple's length is part of its numba type, so the kernel is compiled for this width."""
+    assert width % LANES == 0
+    return tuple(range(width // LANES))
 
 
 @intrinsic
-def _add_scaled_row(_: Any, out: Any, i: Any, factor: Any, table: Any, j: Any, lanes: Any) -> Any:
-    """out[i] += factor * table[j] as one vector of len(lanes) floats.
+def _add_scaled(_: Any, out: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
+    """Add factor * source.flat[start:] to out.flat[at:], as one vector of `LANES` floats.
 
     LLVM does not vectorize so short a loop by itself, and the plain loop is five times as slow.
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> None:
-        vector = ir.VectorType(ir.FloatType(), len(lanes))
+        vector = ir.VectorType(ir.FloatType(), LANES)
 
-        def row(argument: int) -> Any:
+        def pointer(argument: int) -> Any:
             array = context.make_array(signature.args[argument])(context, builder, args[argument])
-            offset = builder.mul(args[argument + 1], ir.IntType(64)(len(lanes)))
-            return builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer())
+            element = builder.gep(array.data, [args[argument + 1]])
+            return builder.bitcast(element, vector.as_pointer())
 
         first = builder.insert_element(ir.Constant(vector, None), args[2], ir.IntType(32)(0))
-        everywhere = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), None)
+        everywhere = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
         factors = builder.shuffle_vector(first, first, everywhere)
-        scaled = builder.fmul(factors, builder.load(row(3), align=4), flags=["contract"])
-        total = builder.fadd(builder.load(row(0), align=4), scaled, flags=["contract"])
-        builder.store(total, row(0), align=4)
+        scaled = builder.fmul(factors, builder.load(pointer(3), align=4))
+        builder.store(builder.fadd(builder.load(pointer(0), align=4), scaled), pointer(0), align=4)
 
-    return numba.void(out, numba.int64, numba.float32, table, numba.int64, lanes), generate
+    return numba.void(out, numba.int64, numba.float32, source, numba.int64), generate
 
 
 @numba.njit(nogil=True, cache=True)
@@ -70,15 +69,18 @@ def _gather(
     wide: np.ndarray,
     n_words_n: np.ndarray,
     table_gk: np.ndarray,
-    out_nk: np.ndarray,
-    lanes: tuple[int, ...],
+    first_n: np.ndarray,
+    out_nw: np.ndarray,
+    vectors: tuple[int, ...],
 ) -> None:
     start = cursor = 0
     for n, n_words in enumerate(n_words_n):
-        gene = 0
+        gene, row, first = 0, n * out_nw.shape[1], first_n[n]
         for word in words[start : start + n_words]:
             gene, count, cursor = decode(word, wide, gene, cursor)
-            _add_scaled_row(out_nk, n, count, table_gk, gene, lanes)
+            entry = gene * table_gk.shape[1] + first
+            for v in range(len(vectors)):
+                _add_scaled(out_nw, row + v * LANES, count, table_gk, entry + v * LANES)
         start += n_words
 
 
@@ -87,16 +89,19 @@ def _scatter(
     words: np.ndarray,
     wide: np.ndarray,
     n_words_n: np.ndarray,
-    weights_nk: np.ndarray,
+    weights_nw: np.ndarray,
+    first_n: np.ndarray,
     out_gk: np.ndarray,
-    lanes: tuple[int, ...],
+    vectors: tuple[int, ...],
 ) -> None:
     start = cursor = 0
     for n, n_words in enumerate(n_words_n):
-        gene = 0
+        gene, row, first = 0, n * weights_nw.shape[1], first_n[n]
         for word in words[start : start + n_words]:
             gene, count, cursor = decode(word, wide, gene, cursor)
-            _add_scaled_row(out_gk, gene, count, weights_nk, n, lanes)
+            entry = gene * out_gk.shape[1] + first
+            for v in range(len(vectors)):
+                _add_scaled(out_gk, entry + v * LANES, count, weights_nw, row + v * LANES)
         start += n_words
 
 
@@ -111,36 +116,52 @@ class XlaKernels:
         def deal(values: np.ndarray, dtype: type) -> np.ndarray:
             return np.pad(values.astype(dtype), (0, length - len(values))).reshape(n_devices, -1)
 
-        self._cells, self._genes = deal(entries.row, np.int32), deal(entries.col, np.int32)
-        self._counts = deal(entries.data, np.float32)
+        self._entries = (
+            deal(entries.row, np.int32), deal(entries.col, np.int32), deal(entries.data, np.float32)
+        )
         self._n_cells, self._n_genes = block.n_cells, n_genes
 
-    def gather(self, table_gk: np.ndarray) -> np.ndarray:
-        sums = _product(self._counts, self._genes, self._cells, table_gk, _bucket(self._n_cells))
-        return np.asarray(sums)[: self._n_cells]
+    def gather(self, table_gk: np.ndarray, first_n: np.ndarray, width: int) -> np.ndarray:
+        sums_nw = _xla_gather(self._entries, table_gk, self._padded(first_n), width)
+        return np.asarray(sums_nw)[: self._n_cells]
 
-    def scatter(self, weights_nk: np.ndarray) -> np.ndarray:
-        weights_nk = np.pad(weights_nk, [(0, _bucket(self._n_cells) - self._n_cells), (0, 0)])
-        return np.asarray(
-            _product(self._counts, self._cells, self._genes, weights_nk, self._n_genes)
-        )
+    def scatter(self, weights_nw: np.ndarray, first_n: np.ndarray, n_columns: int) -> np.ndarray:
+        padded = self._padded(weights_nw), self._padded(first_n)
+        return np.asarray(_xla_scatter(self._entries, *padded, (self._n_genes, n_columns)))
+
+    def _padded(self, per_cell: np.ndarray) -> np.ndarray:
+        padding = [(0, _bucket(self._n_cells) - self._n_cells)] + [(0, 0)] * (per_cell.ndim - 1)
+        return np.pad(per_cell, padding)
 
 
 def _bucket(length: int) -> int:
+    """The next power of two, so that few shapes are compiled."""
     return 1 << max(length - 1, 1).bit_length()
 
 
-def _device_product(
-    counts: Array, sources: Array, targets: Array, table: Array, n_targets: int
-) -> Array:
-    sums = jnp.zeros((n_targets, table.shape[1]), table.dtype)
-    return jax.lax.psum(sums.at[targets].add(counts[:, None] * table[sources]), "devices")
-
-
-_product = jax.pmap(
-    _device_product,
-    "devices",
-    in_axes=(0, 0, 0, None, None),
+_over_entries = functools.partial(
+    jax.pmap,
+    axis_name="devices",
+    in_axes=(0, None, None, None),
     out_axes=None,
-    static_broadcasted_argnums=4,
+    static_broadcasted_argnums=3,
 )
+
+
+@_over_entries
+def _xla_gather(entries: Sequence[Array], table_gk: Array, first_n: Array, width: int) -> Array:
+    cells, genes, counts = entries
+    terms = counts[:, None] * table_gk[genes[:, None], first_n[cells, None] + jnp.arange(width)]
+    sums_nw = jnp.zeros((len(first_n), width), jnp.float32).at[cells].add(terms)
+    return jax.lax.psum(sums_nw, "devices")
+
+
+@_over_entries
+def _xla_scatter(
+    entries: Sequence[Array], weights_nw: Array, first_n: Array, shape: tuple[int, int]
+) -> Array:
+    cells, genes, counts = entries
+    columns = first_n[cells, None] + jnp.arange(weights_nw.shape[1])
+    terms = counts[:, None] * weights_nw[cells]
+    sums_gk = jnp.zeros(shape, jnp.float32).at[genes[:, None], columns].add(terms)
+    return jax.lax.psum(sums_gk, "devices")

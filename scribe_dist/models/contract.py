@@ -16,11 +16,11 @@ class Cells(Protocol):
     @property
     def library_size_n(self) -> np.ndarray: ...
 
-    def gather(self, table_gk: np.ndarray) -> np.ndarray:
-        """counts @ table, in float32."""
+    def gather(self, table_gk: np.ndarray, first_n: np.ndarray, width: int) -> np.ndarray:
+        """Of each row n of counts @ table, the `width` columns from `first_n` on, in float32."""
 
-    def scatter(self, weights_nk: np.ndarray) -> np.ndarray:
-        """counts.T @ weights."""
+    def scatter(self, weights_nw: np.ndarray, first_n: np.ndarray, n_columns: int) -> np.ndarray:
+        """counts.T @ a banded matrix, whose row n holds its weights from column `first_n` on."""
 
     def map(
         self, step: Callable[..., tuple[Any, Any]], shared: Any, *per_cell: np.ndarray

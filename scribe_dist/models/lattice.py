@@ -2,12 +2,16 @@
 sums over a few nodes. The nodes are multiples of `SPACING`, whatever the data."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 SPACING = 0.5
 STENCIL = 8
+REACH = SPACING * (STENCIL - 1) / 2
+"""From the middle of a stencil to its last node."""
+TO_POWERS = np.linalg.inv(np.vander(np.linspace(-REACH, REACH, STENCIL), increasing=True))
+"""Takes a stencil's values to the coefficients of their polynomial, about the stencil's middle.
+Its transpose takes the powers of a point, or their means, to the weights of the nodes."""
 
 
 def nodes_covering(low: float, high: float) -> np.ndarray:
@@ -17,16 +21,13 @@ def nodes_covering(low: float, high: float) -> np.ndarray:
     return SPACING * np.arange(last - n_nodes + 1, last + 1)
 
 
-def stencil(x: Any, nodes_j: Any) -> tuple[Any, list[Any]]:
-    """The first of the nodes nearest to each x, and their Lagrange weights; numpy or JAX."""
-    position = (x - nodes_j[0]) / SPACING
-    first = (position.astype(np.int32) - (STENCIL // 2 - 1)).clip(0, len(nodes_j) - STENCIL)
-    distances = [position - first - node for node in range(STENCIL)]
-    before, after = [1.0], [1.0]
-    for near, far in zip(distances[:-1], distances[:0:-1], strict=True):
-        before.append(before[-1] * near)
-        after.append(after[-1] * far)
-    return first, [
-        before[node] * after[-1 - node] / math.prod(node - i for i in range(STENCIL) if i != node)
-        for node in range(STENCIL)
-    ]
+def first_node(x_n: np.ndarray, nodes_j: np.ndarray, width: int, before: int) -> np.ndarray:
+    """The start of the `width` nodes that have `before` of them at or below each x."""
+    below_n = np.floor((x_n - nodes_j[0]) / SPACING).astype(np.int32)
+    return (below_n + 1 - before).clip(0, len(nodes_j) - width)
+
+
+def stencil(x_n: np.ndarray, nodes_j: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first of the nodes nearest to each x, and their weights."""
+    first_n = first_node(x_n, nodes_j, STENCIL, STENCIL // 2)
+    return first_n, np.vander(x_n - nodes_j[first_n] - REACH, STENCIL, increasing=True) @ TO_POWERS

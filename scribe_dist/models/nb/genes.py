@@ -101,7 +101,7 @@ def _iterate(ascent: Ascent, priors: Priors, summary: Summary, curves: Array) ->
 
     _, pull_2g, stiffness_22g, _ = combine(ascent.hyper)
     direction, location_covariance_33 = hierarchy.natural_gradient(
-        ascent.hyper, priors, pull_2g, stiffness_22g
+        ascent.hyper, priors, q.mean_2g[0], pull_2g, stiffness_22g
     )
     updates, hyper_steps = HYPER_STEPS.update(direction, ascent.hyper_steps)
     hyper = optax.apply_updates(ascent.hyper, updates)

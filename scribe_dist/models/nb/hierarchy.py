@@ -48,7 +48,7 @@ def moments(hyper: Hyper, priors: Priors) -> tuple[Array, Array]:
 
 
 def natural_gradient(
-    hyper: Hyper, priors: Priors, pull_2g: Array, stiffness_22g: Array
+    hyper: Hyper, priors: Priors, log_mu_g: Array, pull_2g: Array, stiffness_22g: Array
 ) -> tuple[Hyper, Array]:
     """The Fisher scoring step, and the covariance of the three locations.
 
@@ -57,7 +57,9 @@ def natural_gradient(
     """
     pull_2g, stiffness_22g = pull_2g * priors.observed_g, stiffness_22g * priors.observed_g
     design_23g = _design(priors)
-    prior_gradient = jax.grad(log_hyperprior)(hyper, priors)
+    prior_gradient = jax.grad(
+        lambda hyper: log_hyperprior(hyper, priors) + _anchored_evidence(hyper, priors, log_mu_g)
+    )(hyper)
     n_anchored_2 = jnp.array([priors.anchored_g.sum(), 0])
     variance_2 = jnp.exp(2 * hyper.log_spread_2)
 
@@ -66,8 +68,8 @@ def natural_gradient(
     # Away from the optimum the sites can sum to negative curvature: take its size.
     values, vectors = jnp.linalg.eigh(information_33)
     information_33 = (vectors * jnp.abs(values)) @ vectors.T
-    prior_information_2 = LOCATION_PRIOR_SD**-2 + n_anchored_2 / variance_2
-    information_33 += jnp.diag(jnp.append(prior_information_2, priors.shift_precision))
+    information_33 += jnp.diag(jnp.append(LOCATION_PRIOR_SD**-2, priors.shift_precision))
+    information_33 += n_anchored_2[0] / variance_2[0] * np.outer([1, 0, -1], [1, 0, -1])
     is_free_3 = jnp.array([True, True, priors.shift_precision > 0])
     are_free_33 = jnp.outer(is_free_3, is_free_3)
     covariance_33 = are_free_33 * jnp.linalg.inv(jnp.where(are_free_33, information_33, jnp.eye(3)))
@@ -94,16 +96,23 @@ def shared_covariance(priors: Priors, response_22g: Array, covariance_33: Array)
 
 def log_hyperprior(hyper: Hyper, priors: Priors) -> Array:
     """Up to a constant; the shift's term is the change in the cells' log prior."""
-    shift, log_spread = hyper.location_3[2], hyper.log_spread_2[0]
-    # The anchors count as draws from the prior of log μ. Learned from the rare genes alone, which
-    # are chosen by their counts, its sd collapses and their intervals with it.
-    score_g = (priors.log_anchor_g - hyper.location_3[0]) * jnp.exp(-log_spread)
+    shift = hyper.location_3[2]
     return (
         _log_spread_prior(hyper.log_spread_2)
-        - jnp.sum(priors.anchored_g * (score_g**2 / 2 + log_spread))
         - 0.5 * jnp.sum((hyper.location_3[:2] / LOCATION_PRIOR_SD) ** 2)
         + priors.shift_precision * shift * (priors.shift_mean - shift / 2)
     )
+
+
+def _anchored_evidence(hyper: Hyper, priors: Priors, log_mu_g: Array) -> Array:
+    """Anchored genes do not follow the prior of log μ, but they inform it.
+
+    Learned from the rare genes alone, which are chosen by their counts, its sd would collapse,
+    and their intervals with it.
+    """
+    (location, _, shift), log_spread = hyper.location_3, hyper.log_spread_2[0]
+    score_g = (log_mu_g + shift - location) * jnp.exp(-log_spread)
+    return -jnp.sum(priors.anchored_g * (score_g**2 / 2 + log_spread))
 
 
 def _log_spread_prior(log_spread_2: Array) -> Array:

@@ -45,7 +45,7 @@ class Summary(NamedTuple):
 
 
 def rung_nodes(largest_count: int) -> np.ndarray:
-    margin = lattice.SPACING * (lattice.STENCIL // 2 - 1)
+    margin = lattice.REACH - lattice.SPACING / 2
     return lattice.nodes_covering(-margin, np.log(max(largest_count, 1)) + margin)
 
 
@@ -57,7 +57,7 @@ def rungs_on_lattice(histogram_gk: sparse.csr_array, log_rung_i: np.ndarray) -> 
     edges = np.union1d(np.r_[1:EXACT_RUNGS, coarse.round()], counts)
     first, weights = lattice.stencil(np.log((edges[:-1] + edges[1:] - 1) / 2), log_rung_i)
     steps_ei = np.zeros((len(edges), len(log_rung_i)))
-    for offset, weight in enumerate(weights):
+    for offset, weight in enumerate(weights.T):
         steps_ei[np.arange(1, len(edges)), first + offset] = weight * np.diff(edges)
     below_count_ki = steps_ei.cumsum(axis=0)[np.searchsorted(edges, counts)]
     shape = (histogram_gk.shape[0], len(counts))

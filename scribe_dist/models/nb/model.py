@@ -1,6 +1,5 @@
 """The anchored negative binomial model, as the functions that the engine calls."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from scribe_dist.anchors.statistics import Statistics
 from scribe_dist.models import lattice
 from scribe_dist.models.acceleration import Trail, extrapolate
 from scribe_dist.models.contract import Arrays, Cells, Report
+from scribe_dist.models.lattice import STENCIL
 from scribe_dist.models.nb import capture, genes, likelihood
 from scribe_dist.models.nb.hierarchy import Hyper, Priors
 from scribe_dist.models.nb.likelihood import Gaussian, Summary
@@ -52,10 +52,8 @@ class NegativeBinomial:
     ) -> "NegativeBinomial":
         """`anchor_sigma` is None for no mean anchor."""
         centre_n = np.log(scale.capture(statistics.library_size_n))
-        half_stencil = lattice.SPACING * (lattice.STENCIL - 2) / 2
-        margin = float(np.clip(5 * scale.sigma, 3, 12)) if scale.sigma else half_stencil
-        top = min(centre_n.max() + margin, half_stencil)
-        log_capture_j = lattice.nodes_covering(centre_n.min() - margin, top)
+        below, above = capture.MARGINS if scale.sigma else (lattice.REACH, lattice.REACH)
+        log_capture_j = lattice.nodes_covering(centre_n.min() - below, centre_n.max() + above)
         log_rung_i = likelihood.rung_nodes(statistics.histogram_gk.indices.max(initial=1))
         return cls(scale, log_capture_j, log_rung_i, shared_phi, anchor_sigma)
 
@@ -86,18 +84,38 @@ class NegativeBinomial:
         return table_gj[: state.n_genes], exposure_j
 
     def local_step(self, shared: Any, cells: Cells) -> tuple[Arrays, Arrays]:
+        nodes_j, library_size_n = self.log_capture_j, cells.library_size_n.astype(float)
         # A total of one molecule saturates every cell, which is the model without capture.
-        log_total = math.log(self.scale.total_mrna or 1)
-        prior = capture.CapturePrior(log_total, self.scale.sigma, self.log_capture_j)
-        library_size_n = cells.library_size_n.astype(float)
-        if shared is None:
-            per_cell, sums = cells.map(capture.fixed_capture, prior, library_size_n)
-        else:
+        centre_n = np.log(library_size_n / (self.scale.total_mrna or 1))
+        # A saturated cell is held at ν = 1, and has no say in the common scale.
+        held_n = (centre_n > 0) | (shared is None)
+        held_x = np.minimum(centre_n[held_n], 0)
+        per_cell = {"log_capture": np.empty((len(held_n), 3))}
+        first_n, weights_ns = np.empty(len(held_n), np.int32), np.empty((len(held_n), STENCIL))
+        sums = {"elbo": 0.0, "offset": 0.0}
+        if shared is not None:
             table_gj, exposure_j = shared
+            window_n = lattice.first_node(centre_n, nodes_j, capture.WINDOW, capture.WINDOW_BELOW)
             per_cell, sums = cells.map(
-                capture.fit_capture, (prior, exposure_j), library_size_n, cells.gather(table_gj)
+                capture.fit_capture,
+                capture.Shared(self.scale.sigma, nodes_j, exposure_j),
+                library_size_n,
+                centre_n,
+                window_n,
+                cells.gather(table_gj, window_n, capture.WINDOW),
             )
-        return {"counts_gj": cells.scatter(per_cell.pop("basis")), **sums}, per_cell
+            first_n, weights_ns = per_cell.pop("first"), per_cell.pop("weights")
+        first_n[held_n], weights_ns[held_n] = lattice.stencil(held_x, nodes_j)
+        per_cell["log_capture"][held_n] = held_x[:, None]
+        nodes_ns = first_n[:, None] + np.arange(STENCIL)
+        summary = {
+            "counts_gj": cells.scatter(weights_ns, first_n, len(nodes_j)),
+            "cells_j": np.bincount(nodes_ns.ravel(), weights_ns.ravel(), len(nodes_j)),
+            "free": np.sum(~held_n),
+            "offset": sums["offset"],
+            "elbo": sums["elbo"] + library_size_n[held_n] @ held_x,
+        }
+        return summary, per_cell
 
     def global_step(self, state: State, summary: Arrays) -> tuple[State, Report]:
         counts_jg = _padded(summary["counts_gj"].T)
