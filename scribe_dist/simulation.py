@@ -89,7 +89,8 @@ def simulate(
         Progress(progress) as meter,
     ):
         root = zarr.open_group(draft, mode="w", zarr_format=3)
-        anndata.io.write_elem(root, "/", truth)
+        with anndata.settings.override(auto_shard_zarr_v3=False):
+            anndata.io.write_elem(root, "/", truth)
         root.attrs[KIND] = "simulation"
         matrix = _empty_matrix(root, n_cells, n_genes)
         meter.begin("simulate", n_cells)

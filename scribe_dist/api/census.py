@@ -10,7 +10,8 @@ import numpy as np
 import xarray as xr
 
 from scribe_dist.anchors.cells import exclusions, pooled_counts
-from scribe_dist.anchors.scale import GET_MOLECULES, RELATIVE, Scale, choose_scale
+from scribe_dist.anchors.scale import RELATIVE, Scale
+from scribe_dist.anchors.total import GET_MOLECULES, choose_scale
 from scribe_dist.api.options import SurveyOptions
 from scribe_dist.atlas.block import Block
 from scribe_dist.atlas.parts import Choice, cut
@@ -47,7 +48,8 @@ class Census(NamedTuple):
     def cells(self, columns_of_kept: Arrays) -> xr.Dataset:
         kept_n, columns = self.population.choice.kept_n, {}
         for name, values in columns_of_kept.items():
-            columns[name] = np.full(len(kept_n), np.nan if values.dtype.kind == "f" else False)
+            blank = np.nan if values.dtype.kind == "f" else False
+            columns[name] = np.full(len(kept_n), blank, values.dtype)
             columns[name][kept_n] = values
         names = self.atlas.obs.index.astype(str)
         return table("cell", names, columns | self.per_cell, self.scale.units)

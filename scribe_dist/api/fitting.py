@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from scribe_dist.anchors.scale import GET_MOLECULES, RELATIVE, mean_anchors
+from scribe_dist.anchors.scale import RELATIVE, mean_anchors
+from scribe_dist.anchors.total import GET_MOLECULES
 from scribe_dist.api.census import Census, surveyed
 from scribe_dist.api.options import FitOptions
 from scribe_dist.atlas.source import Source
@@ -98,11 +99,12 @@ def _result(census: Census, outcome: Outcome, options: FitOptions) -> Fit:
         )
     rounds = pd.DataFrame(outcome.history)
     history = {name: rounds[name].to_numpy() for name in rounds}
+    progress = {"converged": outcome.converged, "passes": outcome.passes}
     return Fit(
         census.genes(
             outcome.genes | {"anchor": anchor_g, "total_counts": statistics.total_counts_g}
         ),
         census.cells(outcome.cells | {"saturated": saturated_n}),
-        census.attrs(options) | {"converged": outcome.converged, "passes": outcome.passes},
+        census.attrs(options) | outcome.attrs | progress,
         table("round", rounds.index + 1, history, scale.units),
     )

@@ -10,7 +10,7 @@ import numpy as np
 from distributed import Client
 
 from scribe_dist.anchors.organism import ORGANISMS, organism_named
-from scribe_dist.anchors.scale import ScaleOptions
+from scribe_dist.anchors.total import ScaleOptions
 from scribe_dist.errors import InputError, check_choice, check_flag, check_integer, check_number
 
 DEFAULT_ANCHOR_SIGMA = 0.3

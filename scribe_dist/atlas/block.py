@@ -1,7 +1,7 @@
 """A block: consecutive cells' checked counts, packed into about two bytes per nonzero."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -70,7 +70,7 @@ def pack(indptr: np.ndarray, genes: np.ndarray, counts: np.ndarray) -> Block:
 
 
 @numba.njit(inline="always")
-def decode(word: int, wide: np.ndarray, gene: int, cursor: int) -> tuple[int, int, int]:
+def decode(word: int, wide: np.ndarray, gene: int, cursor: int) -> tuple[Any, Any, int]:
     """The gene and count of the entry after `gene`, and the next unread row of `wide`."""
     if word:
         return gene + np.int64(word >> COUNT_BITS), np.int64(word & COUNT_LIMIT - 1), cursor
@@ -86,7 +86,7 @@ def _pack(
     wide = np.empty((len(counts), 2), np.int32)
     cursor = 0
     for n in range(n_cells):
-        previous, total, first = 0, 0, cursor
+        previous, total, first = np.int64(0), np.int64(0), cursor
         for entry in range(np.uint64(indptr[n]), np.uint64(indptr[n + 1])):
             gene, count = np.int64(genes[entry]), np.int64(counts[entry])
             if gene - previous < GAP_LIMIT and count < COUNT_LIMIT:

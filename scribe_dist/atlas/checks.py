@@ -15,7 +15,7 @@ RAW_COUNTS = "Only raw counts can be used, not normalized, scaled or imputed val
 
 
 class Rows(NamedTuple):
-    """Unchecked CSR rows; `indptr` starts at 0 and `first` is the first row's place in the atlas."""
+    """Unchecked rows; `indptr` starts at 0 and `first` is the first one's place in the atlas."""
 
     first: int
     indptr: np.ndarray
@@ -120,7 +120,7 @@ def _tidy(
             seen[gene >> 6] |= np.int64(data[entry] != 0) << (gene & 63)
         for group in range(len(seen) if indptr[n + 1] > indptr[n] else 0):
             while seen[group]:
-                gene = 64 * group + trailing_zeros(seen[group])
+                gene = 64 * np.int64(group) + trailing_zeros(seen[group])
                 seen[group] &= seen[group] - 1
                 genes[stored], counts[stored] = gene, dense_g[gene]
                 dense_g[gene] = 0

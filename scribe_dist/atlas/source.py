@@ -116,7 +116,7 @@ def _from_memory(adata: anndata.AnnData, layer: str | None) -> Atlas:
         )
     matrix = HeldMatrix(matrices[key], f"{key} in the AnnData")
     obs = adata.obs[[column for column in OBS_COLUMNS if column in adata.obs]]
-    var = adata.raw.var if key == "raw/X" else adata.var
+    var = adata.raw.var if adata.raw and key == "raw/X" else adata.var
     return Atlas(None, key, others, matrix, obs, var, adata.uns)
 
 

@@ -30,9 +30,9 @@ class StoredCsr:
             raise InputError(f"The indices of {place} are not integers. {REWRITE}")
         indptr = decode(stored_indptr, slice(0, stored_indptr.shape[0]))
 
-        def precedes_one_row(_: int, stop: int) -> bool:
+        def precedes_one_row(start: int, stop: int) -> bool:
             """Zeros are right for leading empty cells, if what follows fits in one cell."""
-            return bool(indptr[stop : stop + 1].sum() <= shape[1])
+            return not indptr[:start].any() and bool(indptr[stop : stop + 1].sum() <= shape[1])
 
         refuse_lost_chunks(stored_indptr, indptr, 0, precedes_one_row)
         check_indptr(indptr, shape[0], data.shape[0], indices.shape[0], place)

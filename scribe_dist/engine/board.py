@@ -61,7 +61,7 @@ class Board(SchedulerPlugin):
 
     def shared(self, job: str, version: int) -> bytes | None:
         current = self.versions.get(job, {}).get(version)
-        return current and current.shared
+        return current.shared if current else None
 
     def add(self, job: str, version: int, part: int, summary: Wire) -> None:
         """A part counts once, however often its task is run."""
@@ -73,7 +73,7 @@ class Board(SchedulerPlugin):
 
     def collect(self, job: str, version: int) -> tuple[bytes, Wire] | None:
         current = self.versions.get(job, {}).get(version)
-        return current and (current.state, to_wire(current.total))
+        return (current.state, to_wire(current.total)) if current else None
 
     def drop(self, job: str) -> None:
         self.owners.pop(job, None)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, Scheduler, SpecCluster, Worker
 
 from scribe_dist.errors import InputError
 
@@ -42,16 +42,19 @@ def _embedded() -> Iterator[Client]:
     """One worker with a thread per core. Threads need no `__main__` guard, and share the GPUs."""
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="scribe-dist-"))
-        cluster = LocalCluster(
-            processes=False,
-            n_workers=1,
-            threads_per_worker=CPU_COUNT,
-            memory_limit=0,  # the worker would count the user's own data, and pause
-            local_directory=scratch,
+        # Tasks travel inside the process, but every Dask node also serves a health check by HTTP.
+        node = {
+            "protocol": "inproc://",
+            "dashboard": False,
+            "dashboard_address": "127.0.0.1:0",
+            "local_directory": scratch,
+        }
+        # With a memory limit the worker would count the user's own data, and pause.
+        worker = {**node, "nthreads": CPU_COUNT, "memory_limit": 0}
+        cluster = SpecCluster(
+            scheduler={"cls": Scheduler, "options": node},
+            workers={0: {"cls": Worker, "options": worker}},
             silence_logs=logging.ERROR,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-            worker_dashboard_address=None,
         )
         stack.enter_context(cluster)
         yield stack.enter_context(Client(cluster, set_as_default=False))

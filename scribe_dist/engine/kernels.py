@@ -117,7 +117,9 @@ class XlaKernels:
             return np.pad(values.astype(dtype), (0, length - len(values))).reshape(n_devices, -1)
 
         self._entries = (
-            deal(entries.row, np.int32), deal(entries.col, np.int32), deal(entries.data, np.float32)
+            deal(entries.row, np.int32),
+            deal(entries.col, np.int32),
+            deal(entries.data, np.float32),
         )
         self._n_cells, self._n_genes = block.n_cells, n_genes
 

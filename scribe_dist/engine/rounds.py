@@ -15,7 +15,7 @@ from scribe_dist.engine.jax_scope import jax_scope
 from scribe_dist.engine.job import Job
 from scribe_dist.engine.scan import Population
 from scribe_dist.engine.workspace import Workspace
-from scribe_dist.models.contract import Arrays, Model, Report
+from scribe_dist.models.contract import Arrays, Conclusion, Model, Report
 from scribe_dist.progress import Progress
 
 MAX_SAMPLED_ROUNDS, MAX_PASSES = 15, 50
@@ -32,6 +32,7 @@ class Round(NamedTuple):
 class Outcome(NamedTuple):
     genes: Arrays
     cells: Arrays
+    attrs: dict[str, float]
     history: list[Round]
     passes: int
     converged: bool
@@ -62,8 +63,9 @@ def run_rounds(
             )
             if report.movement <= 1:
                 break
-    genes, cells = model.posterior(job.run(_state, version), per_cell)
-    return Outcome(genes, cells, history, count, converged=report.movement <= 1)
+    genes, attrs, shared = job.run(_conclude, model, version)
+    cells = model.cell_variables(shared, per_cell)
+    return Outcome(genes, cells, attrs, history, count, converged=report.movement <= 1)
 
 
 def _local_steps(
@@ -104,6 +106,12 @@ def _global_step(space: Workspace, model: Model, version: int) -> Report:
         state, report = model.global_step(pickle.loads(state), from_wire(total))
         _publish(space, model, version + 1, state)
     return report
+
+
+def _conclude(space: Workspace, model: Model, version: int) -> Conclusion:
+    with jax_scope():
+        summary = from_wire(space.ask("collect", version - 1)[1])
+        return model.conclude(_state(space, version), summary)
 
 
 def _publish(space: Workspace, model: Model, version: int, state: Any) -> None:

@@ -8,6 +8,8 @@ import numpy as np
 from scribe_dist.anchors.statistics import Statistics
 
 Arrays = dict[str, np.ndarray]
+Leaf = Any
+"""A field of a state: numpy's between steps, and JAX's inside one."""
 
 
 class Cells(Protocol):
@@ -38,6 +40,13 @@ class Report(NamedTuple):
     """How far the step moved the parameters, where 1 or less means that they have settled."""
 
 
+class Conclusion(NamedTuple):
+    genes: Arrays
+    attrs: dict[str, float]
+    shared: Any
+    """What the cells' variables need of the global parameters."""
+
+
 class Model(Protocol):
     """A few pure functions. The object holds options; all that changes is in a numpy state."""
 
@@ -52,5 +61,8 @@ class Model(Protocol):
 
     def global_step(self, state: Any, summary: Arrays) -> tuple[Any, Report]: ...
 
-    def posterior(self, state: Any, per_cell: Arrays) -> tuple[Arrays, Arrays]:
-        """The genes' and the cells' reported variables, computed without JAX."""
+    def conclude(self, state: Any, summary: Arrays) -> Conclusion:
+        """What is reported of the last global step, which gave `state` from `summary`."""
+
+    def cell_variables(self, shared: Any, per_cell: Arrays) -> Arrays:
+        """What is reported of some cells. It runs on the client, and so without JAX."""

@@ -16,8 +16,8 @@ def annotate(adata: "AnnData", genes: xr.Dataset, cells: xr.Dataset, prefix: str
     obs = _aligned(cells.to_dataframe(), adata.obs_names, "cell")
     if var is None and obs is None:
         raise InputError(
-            f"The AnnData shares no gene or cell name with the result: its genes begin with "
-            f"{list(adata.var_names[:2])}, and the result's with {genes['gene'].values[:2].tolist()}."
+            "The AnnData shares no gene or cell name with the result: its genes begin with "
+            f"{list(adata.var_names[:2])}, and the result's with {list(genes.gene.values[:2])}."
         )
     for axis, frame in [("var", var), ("obs", obs)]:
         for name, column in {} if frame is None else frame.items():
@@ -34,8 +34,8 @@ def _aligned(frame: pd.DataFrame, names: pd.Index, what: str) -> pd.DataFrame | 
     frame = frame[frame.index.isin(names)]
     if frame.index.has_duplicates:
         raise InputError(
-            f"The {what} name {frame.index[frame.index.duplicated()][0]!r} is repeated, so it can be "
-            f"matched only to an AnnData with the same {what}s in the same order. Annotate that "
-            "one, or make the names unique before the fit."
+            f"The {what} name {frame.index[frame.index.duplicated()][0]!r} is repeated, so it can "
+            f"be matched only to an AnnData with the same {what}s in the same order. Annotate "
+            "that one, or make the names unique before the fit."
         )
     return frame.reindex(names) if len(frame) else None

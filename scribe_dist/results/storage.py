@@ -10,6 +10,7 @@ import zarr
 
 from scribe_dist.destination import KIND, check_destination, staged
 from scribe_dist.errors import InputError
+from scribe_dist.results.variables import in_order
 
 FORMAT_VERSION = 1
 CHUNK = 2**20
@@ -67,4 +68,4 @@ def _in_memory(data: xr.Dataset) -> xr.Dataset:
     text = {
         name: var.astype(object) for name, var in data.variables.items() if var.dtype.kind == "T"
     }
-    return data.assign(text)
+    return in_order(data.assign(text))

@@ -43,7 +43,7 @@ VARIABLES = {
     "excluded": ("1", "Why it was left out; empty if it was not."),
     "elbo": (
         "nats",
-        "Evidence lower bound after the round, up to a constant; a sample's is scaled to the atlas.",
+        "Evidence lower bound, up to a constant; a sample's is scaled to the atlas.",
     ),
     "movement": ("1", "How far the genes moved in the round; 1 or less is settled."),
     "n_workers": ("workers", "The number of workers that took part in the round."),
@@ -55,7 +55,13 @@ def table(dim: str, labels: pd.Index, columns: Mapping[str, np.ndarray], units: 
     """A Dataset over one dimension, with every variable described."""
     values = labels.to_numpy(object if labels.dtype.kind == "O" else None)
     variables = {name: (dim, column, _describe(name, units)) for name, column in columns.items()}
-    return xr.Dataset(variables, coords={dim: values})
+    return in_order(xr.Dataset(variables, coords={dim: values}))
+
+
+def in_order(data: xr.Dataset) -> xr.Dataset:
+    """The variables as `VARIABLES` lists them, each before its interval, and a user's own last."""
+    known = [base + side for base in VARIABLES for side in ("", "_lower", "_upper")]
+    return data[[name for name in dict.fromkeys([*known, *data]) if name in data.data_vars]]
 
 
 def _describe(name: str, scale_units: str) -> dict[str, str]:

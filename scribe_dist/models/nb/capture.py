@@ -14,6 +14,8 @@ from jax import Array
 from jax.scipy.special import log_ndtr
 from numpy.polynomial import legendre
 
+from scribe_dist.models import quantiles
+from scribe_dist.models.contract import Leaf
 from scribe_dist.models.lattice import REACH, SPACING, STENCIL, TO_POWERS
 
 WINDOW, WINDOW_BELOW = 16, 10
@@ -24,7 +26,6 @@ POINTS, WEIGHTS = legendre.leggauss(16)
 DROP = 10.0
 """The quadrature ends where the log density is this far below its peak."""
 NEWTON_STEPS = 3
-QUANTILES = np.array([0.025, 0.5, 0.975])
 CDF_GRID = np.linspace(-1, 1, 49)
 # Integrates the polynomial through the density at the points, up to each place on the grid.
 MASS_TO_CDF = legendre.legval(
@@ -34,22 +35,22 @@ MASS_TO_CDF = legendre.legval(
 
 class Shared(NamedTuple):
     sigma: float
-    log_capture_j: Array
-    exposure_j: Array
+    log_capture_j: Leaf
+    exposure_j: Leaf
     """The log likelihood of a cell with no counts, at each node."""
 
 
 def fit_capture(
     shared: Shared, library_size_n: Array, centre_n: Array, window_n: Array, gathered_nw: Array
 ) -> tuple[dict, dict]:
-    """`centre` is the prior's, and `gathered` has the counts' terms at the nodes from `window` on."""
+    """`centre` is the prior's; `gathered` has the counts' terms at the nodes from `window` on."""
 
     def own_terms(x: Array) -> Array:
         return library_size_n * x - 0.5 * ((x - centre_n) / shared.sigma) ** 2
 
     nodes_wn = window_n + jnp.arange(WINDOW)[:, None]
     x_wn = shared.log_capture_j[0] + SPACING * nodes_wn
-    gene_terms_wn = gathered_nw.T + shared.exposure_j[nodes_wn]
+    gene_terms_wn = gathered_nw.T - library_size_n * x_wn + shared.exposure_j[nodes_wn]
     # The log density is concave, so the nodes at which it still rises lie below the mode.
     rises_wn = (jnp.diff(own_terms(x_wn) + gene_terms_wn, axis=0) > 0) & (x_wn[1:] <= 0)
     best_n = rises_wn.sum(axis=0)
@@ -75,12 +76,15 @@ def fit_capture(
     mass_qn /= total_n
 
     moments_sn = jnp.stack([(mass_qn * offset(x_qn) ** k).sum(axis=0) for k in range(STENCIL)])
-    log_normalizer_n = jnp.log(np.sqrt(2 * np.pi) * shared.sigma) + log_ndtr(-centre_n / shared.sigma)
+    log_normalizer_n = jnp.log(np.sqrt(2 * np.pi) * shared.sigma) + log_ndtr(
+        -centre_n / shared.sigma
+    )
     elbo_n = (mass_qn * (own_terms(x_qn) - log_density_qn)).sum(axis=0)
+    place_3n = quantiles.from_cdf(jnp.matmul(MASS_TO_CDF.T, mass_qn), CDF_GRID)
     per_cell = {
         "first": window_n + start_n.astype(jnp.int32),
         "weights": moments_sn.T @ TO_POWERS,
-        "log_capture": (low_n + half_width_n * (1 + _quantiles(mass_qn))).T,
+        "log_capture": (low_n + half_width_n * (1 + place_3n)).T.astype(jnp.float32),
     }
     free_n = centre_n <= 0
     return per_cell, {
@@ -101,7 +105,7 @@ def _support(
         x, _, slope, precision = state
         x = (x + (slope / precision).clip(-SPACING, SPACING)).clip(bounds[0] + 1e-9, bounds[1])
         (value, slope), (_, bend) = jax.jvp(value_and_slope, (x,), (jnp.ones_like(x),))
-        return x, value, slope, jnp.maximum(-bend, sigma**-2)
+        return x, value, slope, jnp.maximum(-bend, 1 / sigma**2)
 
     start = x_n, 0 * x_n, 0 * x_n, jnp.ones_like(x_n)
     mode_n, peak_n, slope_n, precision_n = jax.lax.fori_loop(0, NEWTON_STEPS + 1, newton, start)
@@ -114,12 +118,3 @@ def _support(
     stretch_2n = (value_2n - peak_n + DROP) / jnp.maximum(-sides * slope_2n, 1e-9)
     ends_2n += sides * stretch_2n.clip(-jnp.abs(ends_2n - mode_n) / 2, 2 * jnp.abs(reach_2n))
     return ends_2n[0], jnp.minimum(ends_2n[1], bounds[1])
-
-
-def _quantiles(mass_qn: Array) -> Array:
-    """The quantiles' places in [−1, 1], by linear interpolation of the distribution function."""
-    cdf_pn = MASS_TO_CDF.T @ mass_qn
-    above_3n = jnp.stack([(cdf_pn < level).sum(axis=0, dtype=jnp.int32) for level in QUANTILES])
-    before_3n, after_3n = (jnp.take_along_axis(cdf_pn, above_3n - i, axis=0) for i in (1, 0))
-    steps_3n = above_3n - (after_3n - QUANTILES[:, None]) / (after_3n - before_3n)
-    return 2 * steps_3n / (len(CDF_GRID) - 1) - 1

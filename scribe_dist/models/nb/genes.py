@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
 from scribe_dist.models import pairs
+from scribe_dist.models.contract import Leaf
 from scribe_dist.models.nb import hierarchy, likelihood
 from scribe_dist.models.nb.hierarchy import Hyper, Priors
 from scribe_dist.models.nb.likelihood import Gaussian, Summary
@@ -41,12 +41,12 @@ class Ascent(NamedTuple):
 class Optimum(NamedTuple):
     q: Gaussian
     hyper: Hyper
-    marginal_covariance_22g: Array
-    shift: Array
-    shift_variance: Array
-    elbo: Array
-    iterations: Array
-    distance: Array
+    marginal_covariance_22g: Leaf
+    shift: Leaf
+    shift_variance: Leaf
+    elbo: Leaf
+    iterations: Leaf
+    distance: Leaf
 
 
 @jax.jit
@@ -80,7 +80,7 @@ def optimize(
         end.q.covariance_22g + added_22g,
         shift,
         end.location_covariance_33[2, 2],
-        _elbo(end.q, end.hyper, priors, summary),
+        _elbo(end.q, end.hyper, priors, summary, curves),
         end.iterations,
         end.distance,
     )
@@ -94,7 +94,7 @@ def _iterate(ascent: Ascent, priors: Priors, summary: Summary, curves: Array) ->
         """Prior times site, in a form that stays finite where the prior's variance is 0."""
         mean_2g, variance_2g = hierarchy.moments(hyper, priors)
         site_22g = _guarded(curvature_22g, variance_2g)
-        gain_22g = pairs.inverse(np.eye(2)[:, :, None] + site_22g * variance_2g)
+        gain_22g = pairs.inverse(jnp.eye(2)[:, :, None] + site_22g * variance_2g)
         pull_2g = pairs.apply(gain_22g, gradient_2g + pairs.apply(site_22g, q.mean_2g - mean_2g))
         posterior = Gaussian(mean_2g + variance_2g * pull_2g, variance_2g[:, None] * gain_22g)
         return posterior, pull_2g, pairs.product(gain_22g, site_22g), gain_22g.swapaxes(0, 1)
@@ -142,14 +142,14 @@ def _iterate(ascent: Ascent, priors: Priors, summary: Summary, curves: Array) ->
 def _guarded(curvature_22g: Array, variance_2g: Array) -> Array:
     """Add the least curvature along log r, where alone it can be negative, that keeps q proper."""
     sd_2g = jnp.sqrt(variance_2g)
-    spare_22g = (1 - LEAST_PRECISION) * np.eye(2)[:, :, None]
+    spare_22g = (1 - LEAST_PRECISION) * jnp.eye(2)[:, :, None]
     spare_22g += curvature_22g * sd_2g[:, None] * sd_2g[None]
     at_fixed_r_2g = jnp.stack([sd_2g[1], -sd_2g[0]])
     slope_g = (at_fixed_r_2g * pairs.apply(spare_22g, at_fixed_r_2g)).sum(axis=0)
     return curvature_22g + jnp.maximum(-pairs.determinant(spare_22g) / slope_g, 0)
 
 
-def _elbo(q: Gaussian, hyper: Hyper, priors: Priors, summary: Summary) -> Array:
+def _elbo(q: Gaussian, hyper: Hyper, priors: Priors, summary: Summary, curves: Array) -> Array:
     mean_2g, variance_2g = hierarchy.moments(hyper, priors)
     # A shared log φ is a point under both prior and posterior: stand in equal unit Gaussians.
     is_point_2g = variance_2g == 0
@@ -162,7 +162,7 @@ def _elbo(q: Gaussian, hyper: Hyper, priors: Priors, summary: Summary) -> Array:
         (scatter_2g / variance_2g + jnp.log(variance_2g) - 1).sum(axis=0)
         - jnp.log(pairs.determinant(covariance_22g))
     )
-    per_gene_g = likelihood.expected_log_likelihood(q, summary) - divergence_g
+    per_gene_g = likelihood.expected_log_likelihood(q, summary, curves) - divergence_g
     return jnp.sum(per_gene_g * priors.observed_g) + hierarchy.log_hyperprior(hyper, priors)
 
 
@@ -176,8 +176,13 @@ def cell_tables(q: Gaussian, observed_g: Array, log_capture_j: Array) -> tuple[A
     def objective(counts_jg: Array, cells_j: Array) -> Array:
         no_rungs = jnp.zeros((0, len(observed_g))), jnp.zeros(0)
         summary = Summary(jnp.zeros(len(observed_g)), *no_rungs, counts_jg, cells_j, log_capture_j)
-        return jnp.sum(likelihood.expected_log_likelihood(q, summary) * observed_g)
+        curves = likelihood.exposure_curves(cells_j, log_capture_j)
+        return jnp.sum(likelihood.expected_log_likelihood(q, summary, curves) * observed_g)
 
     counts_jg = jnp.zeros((len(log_capture_j), len(observed_g)))
     table_jg, exposure_j = jax.grad(objective, (0, 1))(counts_jg, jnp.zeros_like(log_capture_j))
+    # With log ν in it and a constant taken out, an entry is as small as the information in a
+    # count. Float32 then serves a cell of a hundred million counts as well as one of a hundred.
+    table_jg += log_capture_j[:, None]
+    table_jg -= table_jg[len(log_capture_j) // 2]
     return table_jg.T.astype(jnp.float32), exposure_j

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from scribe_dist.models import pairs
+from scribe_dist.models.contract import Leaf
 
 SHIFT_DIRECTION = np.array([1.0, -1.0])
 LOCATION_PRIOR_SD = np.array([10.0, 1.0])
@@ -20,22 +21,22 @@ MU_SPREAD_PRIOR_SD, PHI_SPREAD_PRIOR_SD = 5.0, 0.5
 
 
 class Hyper(NamedTuple):
-    location_3: Array
+    location_3: Leaf
     """The mean of log μ, the mean of log φ, and the shift."""
-    log_spread_2: Array
+    log_spread_2: Leaf
     """The log of the sd over genes of log μ and of log φ."""
 
 
 class Priors(NamedTuple):
-    observed_g: Array
+    observed_g: Leaf
     """Genes with a count. The others follow the hierarchy but do not inform it."""
-    anchored_g: Array
-    log_anchor_g: Array
+    anchored_g: Leaf
+    log_anchor_g: Leaf
     anchor_sigma: float
     shared_phi: bool
-    shift_precision: Array
+    shift_precision: Leaf
     """The capture prior's precision for the shift; 0 where capture is fixed."""
-    shift_mean: Array
+    shift_mean: Leaf
 
 
 def moments(hyper: Hyper, priors: Priors) -> tuple[Array, Array]:
@@ -116,7 +117,7 @@ def _anchored_evidence(hyper: Hyper, priors: Priors, log_mu_g: Array) -> Array:
 
 
 def _log_spread_prior(log_spread_2: Array) -> Array:
-    """A half-normal sd for log μ and a softplus-normal one for log φ, as densities of their logs."""
+    """A half-normal sd for log μ and a softplus-normal one for log φ, as densities of the logs."""
     mu_spread, phi_spread = jnp.exp(log_spread_2)
     log_jacobian = log_spread_2.sum() - jnp.log(-jnp.expm1(-phi_spread))
     before_softplus = phi_spread + jnp.log(-jnp.expm1(-phi_spread))

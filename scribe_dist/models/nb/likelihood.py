@@ -17,31 +17,40 @@ from jax import Array
 from scipy import sparse
 
 from scribe_dist.models import lattice, pairs
+from scribe_dist.models.contract import Leaf
 
-POINTS, _WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
-WEIGHTS = _WEIGHTS / _WEIGHTS.sum()
 LOG_PHI_REACH, LOG_PHI_STEP = 40.0, 1 / 256
 EXACT_RUNGS = 4096
+
+
+class Rule(NamedTuple):
+    """Gauss-Hermite quadrature under a standard normal."""
+
+    points: np.ndarray
+    weights: np.ndarray
+
+
+FINE, COARSE = (Rule(x, w / w.sum()) for x, w in map(np.polynomial.hermite_e.hermegauss, (5, 2)))
 
 
 class Gaussian(NamedTuple):
     """Each gene's posterior over (log μ, log φ)."""
 
-    mean_2g: Array
-    covariance_22g: Array
+    mean_2g: Leaf
+    covariance_22g: Leaf
 
 
 class Summary(NamedTuple):
-    total_g: Array
+    total_g: Leaf
     """Σ_c u_gc."""
-    rungs_ig: Array
+    rungs_ig: Leaf
     """Σ_c Σ_{0<k<u_gc} B_i(log k): the count histogram, on the lattice."""
-    log_rung_i: Array
-    counts_jg: Array
+    log_rung_i: Leaf
+    counts_jg: Leaf
     """Σ_c u_gc B_j(log ν_c)."""
-    cells_j: Array
+    cells_j: Leaf
     """Σ_c B_j(log ν_c)."""
-    log_capture_j: Array
+    log_capture_j: Leaf
 
 
 def rung_nodes(largest_count: int) -> np.ndarray:
@@ -77,31 +86,32 @@ def exposure_curves(cells_j: Array, log_capture_j: Array) -> Array:
     return phi_p * jnp.cumsum((cells_j[:, None] * terms).sum(axis=1), axis=0)
 
 
-def expected_log_likelihood(q: Gaussian, summary: Summary) -> Array:
+def expected_log_likelihood(
+    q: Gaussian, summary: Summary, curves: Array, rule: Rule = FINE
+) -> Array:
     """Each gene's terms, averaged over its posterior."""
-    log_r_qg, log_phi_qg = _quadrature_points(q)
+    log_r_qg, log_phi_qg = _quadrature_points(q, rule)
 
     def softplus_sum(weight_jg: Array, log_node_j: Array, point_qg: Array) -> Array:
         inverse_qg = jnp.exp(-point_qg)
         ratios_jg = [jnp.exp(log_node_j)[:, None] * inverse_g for inverse_g in inverse_qg]
-        mean_jg = sum(w * jnp.log1p(ratio) for w, ratio in zip(WEIGHTS, ratios_jg, strict=True))
+        mean_jg = sum(w * jnp.log1p(x) for w, x in zip(rule.weights, ratios_jg, strict=True))
         return (weight_jg * mean_jg).sum(axis=0)
 
-    curves = exposure_curves(summary.cells_j, summary.log_capture_j)
     return (
         summary.total_g * q.mean_2g[0]
         + softplus_sum(summary.rungs_ig, summary.log_rung_i, log_r_qg)
         - softplus_sum(summary.counts_jg, summary.log_capture_j, log_phi_qg)
-        - _expected_exposure(q, curves[:1])[0]
+        - _expected_exposure(q, curves[:1], rule)[0]
     )
 
 
 def expected_derivatives(q: Gaussian, summary: Summary, curves: Array) -> tuple[Array, Array]:
     """The gradient and the negative Hessian in (log μ, log φ), averaged over the posterior."""
-    log_r_qg, log_phi_qg = _quadrature_points(q)
+    log_r_qg, log_phi_qg = _quadrature_points(q, FINE)
     rung_slope, rung_bend = _softplus_derivatives(summary.rungs_ig, summary.log_rung_i, log_r_qg)
     slope, bend = _softplus_derivatives(summary.counts_jg, summary.log_capture_j, log_phi_qg)
-    exposure, exposure_slope, exposure_bend = _expected_exposure(q, curves)
+    exposure, exposure_slope, exposure_bend = _expected_exposure(q, curves, FINE)
     gradient_2g = jnp.stack(
         [summary.total_g + rung_slope - exposure, rung_slope - slope - exposure_slope]
     )
@@ -110,26 +120,26 @@ def expected_derivatives(q: Gaussian, summary: Summary, curves: Array) -> tuple[
     )
 
 
-def _quadrature_points(q: Gaussian) -> tuple[Array, Array]:
+def _quadrature_points(q: Gaussian, rule: Rule) -> tuple[Array, Array]:
     """Each term varies along log r or log φ alone, so its quadrature has one dimension."""
     log_r_sd_g = jnp.sqrt(q.covariance_22g.sum(axis=(0, 1)))
     log_phi_sd_g = jnp.sqrt(q.covariance_22g[1, 1])
     return (
-        q.mean_2g.sum(axis=0) + POINTS[:, None] * log_r_sd_g,
-        q.mean_2g[1] + POINTS[:, None] * log_phi_sd_g,
+        q.mean_2g.sum(axis=0) + rule.points[:, None] * log_r_sd_g,
+        q.mean_2g[1] + rule.points[:, None] * log_phi_sd_g,
     )
 
 
-def _expected_exposure(q: Gaussian, curves: Array) -> Array:
+def _expected_exposure(q: Gaussian, curves: Array, rule: Rule) -> Array:
     """E[μ curve(log φ)]: the factor μ integrates exactly, and shifts log φ by the covariance."""
-    log_phi_qg = _quadrature_points(q)[1] + q.covariance_22g[0, 1]
+    log_phi_qg = _quadrature_points(q, rule)[1] + q.covariance_22g[0, 1]
     position = ((log_phi_qg + LOG_PHI_REACH) / LOG_PHI_STEP).clip(0, curves.shape[1] - 2)
     left = position.astype(jnp.int32)
     values = jnp.stack(
         [curve[left] + (position - left) * (curve[left + 1] - curve[left]) for curve in curves]
     )
     mean_mu_g = jnp.exp(q.mean_2g[0] + q.covariance_22g[0, 0] / 2)
-    return mean_mu_g * (WEIGHTS[:, None] * values).sum(axis=1)
+    return mean_mu_g * (rule.weights[:, None] * values).sum(axis=1)
 
 
 def _softplus_derivatives(weight_jg: Array, log_node_j: Array, point_qg: Array) -> Array:
@@ -138,9 +148,9 @@ def _softplus_derivatives(weight_jg: Array, log_node_j: Array, point_qg: Array) 
 
     def add_node(totals_2g: Array, node: tuple[Array, Array]) -> tuple[Array, None]:
         weight_g, value = node
-        shares = [value / (value + exp_g) for exp_g in exp_qg]
-        slope_g = -sum(w * share for w, share in zip(WEIGHTS, shares, strict=True))
-        bend_g = sum(w * share * (1 - share) for w, share in zip(WEIGHTS, shares, strict=True))
+        shares = [(w, value / (value + exp_qg[q])) for q, w in enumerate(FINE.weights)]
+        slope_g = -sum(w * share for w, share in shares)
+        bend_g = sum(w * share * (1 - share) for w, share in shares)
         return totals_2g + weight_g * jnp.stack([slope_g, bend_g]), None
 
     return jax.lax.scan(add_node, jnp.zeros_like(exp_qg[:2]), (weight_jg, jnp.exp(log_node_j)))[0]

@@ -5,23 +5,24 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.special import expit, gammaln, ndtri
+from scipy.special import gammaln
 
 from scribe_dist.anchors.scale import Scale, mean_anchors
 from scribe_dist.anchors.statistics import Statistics
 from scribe_dist.models import lattice
 from scribe_dist.models.acceleration import Trail, extrapolate
-from scribe_dist.models.contract import Arrays, Cells, Report
+from scribe_dist.models.contract import Arrays, Cells, Conclusion, Report
 from scribe_dist.models.lattice import STENCIL
-from scribe_dist.models.nb import capture, genes, likelihood
+from scribe_dist.models.nb import capture, genes, likelihood, overdispersion, posterior
 from scribe_dist.models.nb.hierarchy import Hyper, Priors
 from scribe_dist.models.nb.likelihood import Gaussian, Summary
 
 LEAST_ANCHORED_COUNTS = 10
 SETTLED_SD, SETTLED_CHANGE, SETTLED_SHARE = 0.05, 0.001, 0.99
+SLOWEST_ALLOWANCE = 5
+"""Of the other genes none may move more than this many times as far: they are the most abundant."""
 GENE_TOLERANCE = 0.005
 """How near its optimum, in posterior sd, a global step brings every gene."""
-Z95 = ndtri(0.975)
 
 
 class State(NamedTuple):
@@ -90,7 +91,7 @@ class NegativeBinomial:
         # A saturated cell is held at ν = 1, and has no say in the common scale.
         held_n = (centre_n > 0) | (shared is None)
         held_x = np.minimum(centre_n[held_n], 0)
-        per_cell = {"log_capture": np.empty((len(held_n), 3))}
+        per_cell = {"log_capture": np.empty((len(held_n), 3), np.float32)}
         first_n, weights_ns = np.empty(len(held_n), np.int32), np.empty((len(held_n), STENCIL))
         sums = {"elbo": 0.0, "offset": 0.0}
         if shared is not None:
@@ -118,17 +119,7 @@ class NegativeBinomial:
         return summary, per_cell
 
     def global_step(self, state: State, summary: Arrays) -> tuple[State, Report]:
-        counts_jg = _padded(summary["counts_gj"].T)
-        # The basis sums to 1, so this removes the rounding of float32 sums from each gene's total.
-        counts_jg *= state.total_g / np.maximum(counts_jg.sum(axis=0), 0.5)
-        whole = Summary(
-            state.total_g,
-            state.rungs_ig,
-            self.log_rung_i,
-            counts_jg,
-            summary["cells_j"],
-            self.log_capture_j,
-        )
+        whole = self._whole(state, summary)
         priors = state.priors
         if n_free := float(summary["free"]):
             priors = priors._replace(
@@ -142,9 +133,10 @@ class NegativeBinomial:
         sd_2g = np.sqrt(np.diagonal(optimum.marginal_covariance_22g).T)
         weight_2g = priors.observed_g / np.maximum(SETTLED_SD * sd_2g, SETTLED_CHANGE)
         moved_g = (weight_2g * np.abs(optimum.q.mean_2g - state.q.mean_2g)).max(axis=0)
+        most, slowest = np.quantile(moved_g[priors.observed_g], [SETTLED_SHARE, 1])
         # With fixed capture the summary never changes, so one global step is the whole fit.
-        movement = np.quantile(moved_g[priors.observed_g], SETTLED_SHARE) if n_free else 0.0
-        movement = np.maximum(movement, optimum.distance / SETTLED_SD)
+        between_rounds = [most, slowest / SLOWEST_ALLOWANCE] if n_free else []
+        movement = np.max([*between_rounds, optimum.distance / SETTLED_SD])
         elbo = optimum.elbo + summary["elbo"] - state.log_factorials
 
         trail, mean_2g = extrapolate(state.trail, state.q.mean_2g, optimum.q.mean_2g, weight_2g)
@@ -152,33 +144,32 @@ class NegativeBinomial:
         state = state._replace(q=q, hyper=optimum.hyper, trail=trail, optimum=optimum)
         return state, Report(float(elbo), float(movement))
 
-    def posterior(self, state: State, per_cell: Arrays) -> tuple[Arrays, Arrays]:
+    def conclude(self, state: State, summary: Arrays) -> Conclusion:
         optimum = state.optimum
         assert optimum is not None
-        mean_2g = np.asarray(optimum.q.mean_2g[:, : state.n_genes])
-        covariance_22g = np.asarray(optimum.marginal_covariance_22g[..., : state.n_genes])
-        sd_2g = np.sqrt(np.diagonal(covariance_22g).T)
-        scores_3 = np.array([[-Z95], [0], [Z95]])
-        log_mu_3g, log_phi_3g = mean_2g[:, None] + scores_3 * sd_2g[:, None]
-        log_r_3g = mean_2g.sum(axis=0) + scores_3 * np.sqrt(covariance_22g.sum(axis=(0, 1)))
-        gene_variables = {
-            **_with_interval("mu", np.exp(log_mu_3g)),
-            **_with_interval("phi", np.exp(log_phi_3g)),
-            **_with_interval("r", np.exp(log_r_3g)),
-            **_with_interval("p", expit(-log_phi_3g[::-1])),
-        }
+        log_phi_3g = np.tile(optimum.q.mean_2g[1], (3, 1))
+        location, spread = optimum.hyper.location_3[1], 0.0
+        if not self.shared_phi:
+            inputs = optimum.q, optimum.hyper, state.priors, self._whole(state, summary)
+            log_phi_3g, prior_2 = jax.device_get(overdispersion.integrate(*inputs, optimum.shift))
+            location, spread = prior_2[0], np.exp(prior_2[1])
+        variables = posterior.gene_variables(optimum, log_phi_3g)
+        return Conclusion(
+            {name: values[: state.n_genes] for name, values in variables.items()},
+            {"log_phi_mean": float(location), "log_phi_sd": float(spread)},
+            (float(optimum.shift), float(optimum.shift_variance)),
+        )
 
-        lower_n, median_n, upper_n = per_cell["log_capture"].T
-        is_free_n = lower_n < upper_n
-        common_n = is_free_n * Z95 * np.sqrt(optimum.shift_variance)
-        below_n, above_n = np.hypot([median_n - lower_n, upper_n - median_n], common_n)
-        eta_n = is_free_n * optimum.shift - median_n
-        eta_3n = np.maximum([eta_n - above_n, eta_n, eta_n + below_n], 0)
-        return gene_variables, {
-            **_with_interval("capture", np.exp(-eta_3n[::-1])),
-            **_with_interval("eta", eta_3n),
-            **_with_interval("capture_odds", np.expm1(eta_3n)),
-        }
+    def cell_variables(self, shared: tuple[float, float], per_cell: Arrays) -> Arrays:
+        return posterior.cell_variables(per_cell["log_capture"], *shared)
+
+    def _whole(self, state: State, summary: Arrays) -> Summary:
+        """The round's summary, joined with the survey's histogram of the same cells."""
+        counts_jg = _padded(summary["counts_gj"].T)
+        # The basis sums to 1, so this removes the rounding of float32 sums from each gene's total.
+        counts_jg *= state.total_g / np.maximum(counts_jg.sum(axis=0), 0.5)
+        of_counts = state.total_g, state.rungs_ig, self.log_rung_i
+        return Summary(*of_counts, counts_jg, summary["cells_j"], self.log_capture_j)
 
     def _by_moments(self, statistics: Statistics, priors: Priors) -> tuple[Gaussian, Hyper]:
         capture_n = self.scale.capture(statistics.library_size_n)
@@ -205,7 +196,3 @@ def _padded(array: np.ndarray, mode: Any = "constant") -> np.ndarray:
     n_genes = array.shape[-1]
     step = max(512, 2 ** (n_genes.bit_length() - 3))
     return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -n_genes % step)], mode=mode)
-
-
-def _with_interval(name: str, quantiles_3: np.ndarray) -> Arrays:
-    return {name: quantiles_3[1], f"{name}_lower": quantiles_3[0], f"{name}_upper": quantiles_3[2]}

@@ -1,0 +1,20 @@
+"""A model's inputs made straight from a matrix, with no cluster."""
+
+from scipy import sparse
+
+from scribe_dist.anchors.statistics import summarize
+from scribe_dist.atlas.checks import Rows, to_block
+from scribe_dist.engine.devices import DeviceCells
+
+
+def block_of(counts):
+    counts = sparse.csr_array(counts)
+    return to_block(Rows(0, counts.indptr, counts.indices, counts.data), counts.shape[1])
+
+
+def statistics_of(counts):
+    return summarize([block_of(counts)], counts.shape[1])
+
+
+def cells_of(counts):
+    return DeviceCells([block_of(counts)], counts.shape[1])

@@ -1,0 +1,86 @@
+"""Packed blocks, their statistics and their sparse products, against dense numpy."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from scribe_dist.anchors.statistics import Accumulator, summarize
+from scribe_dist.atlas.checks import MAX_COUNT, Rows, to_block
+from scribe_dist.engine.cache import BlockCache
+from scribe_dist.engine.kernels import NumbaKernels, XlaKernels
+
+N_GENES = 3000
+# Around each limit of the packed word, and anywhere else.
+GENES = st.sampled_from([0, 1, 1023, 1024, 1025, N_GENES - 1]) | st.integers(0, N_GENES - 1)
+COUNTS = st.sampled_from([0, 1, 63, 64, 65, MAX_COUNT // 32]) | st.integers(0, 200)
+UNTIDY_ROWS = st.lists(st.lists(st.tuples(GENES, COUNTS), max_size=12), min_size=1, max_size=8)
+
+
+def block_and_dense(rows):
+    genes, counts = np.array([entry for row in rows for entry in row], int).reshape(-1, 2).T
+    indptr = np.cumsum([0, *map(len, rows)])
+    dense = sparse.csr_array((counts, genes, indptr), shape=(len(rows), N_GENES)).toarray()
+    return to_block(Rows(0, indptr, genes, counts), N_GENES), dense
+
+
+@given(UNTIDY_ROWS)
+def test_a_block_holds_what_scipy_reads(rows):
+    block, dense = block_and_dense(rows)
+    np.testing.assert_array_equal(block.to_csr(N_GENES).toarray(), dense)
+    np.testing.assert_array_equal(block.library_size_n, dense.sum(axis=1))
+    np.testing.assert_array_equal(block.n_words_n, (dense > 0).sum(axis=1))
+
+
+@given(UNTIDY_ROWS, st.integers(0, 100))
+def test_adding_a_gene_and_choosing_cells(rows, seed):
+    block, dense = block_and_dense(rows)
+    rng = np.random.default_rng(seed)
+    kept_n, count_n = rng.random(len(rows)) < 0.6, rng.choice([0, 2, 5000], len(rows))
+    changed = block.with_gene(N_GENES, count_n).select(kept_n)
+    expected = np.column_stack([dense, count_n])[kept_n]
+    np.testing.assert_array_equal(changed.to_csr(N_GENES + 1).toarray(), expected)
+    np.testing.assert_array_equal(changed.library_size_n, expected.sum(axis=1))
+
+
+@given(st.lists(UNTIDY_ROWS, min_size=2, max_size=4), st.randoms())
+def test_statistics_merge_in_any_order(parts, random):
+    blocks, pieces = zip(*map(block_and_dense, parts), strict=True)
+    accumulator, dense = Accumulator(N_GENES), np.concatenate(pieces)
+    for index in random.sample(range(len(blocks)), len(blocks)):
+        accumulator.add(index, summarize([blocks[index]], N_GENES))
+    total = accumulator.total()
+    np.testing.assert_array_equal(total.library_size_n, dense.sum(axis=1))
+    np.testing.assert_array_equal(total.total_counts_g, dense.sum(axis=0))
+    np.testing.assert_array_equal(total.n_cells_g, (dense > 0).sum(axis=0))
+    np.testing.assert_allclose(total.variance_g, dense.var(axis=0, ddof=1), rtol=1e-12)
+
+
+@pytest.mark.parametrize("backend", [NumbaKernels, XlaKernels])
+@given(UNTIDY_ROWS, st.integers(0, 100))
+def test_banded_products_equal_dense_ones(backend, rows, seed):
+    block, dense = block_and_dense(rows)
+    rng, kernels = np.random.default_rng(seed), backend(block, N_GENES)
+    first_n = rng.integers(0, 9, len(rows), np.int32)
+    table_gk = rng.random((N_GENES, 24), np.float32)
+    band = np.take_along_axis(dense @ table_gk, first_n[:, None] + np.arange(16), axis=1)
+    np.testing.assert_allclose(kernels.gather(table_gk, first_n, 16), band, rtol=1e-5)
+
+    weights_nw, banded_nk = rng.random((len(rows), 8), np.float32), np.zeros((len(rows), 24))
+    np.put_along_axis(banded_nk, first_n[:, None] + np.arange(8), weights_nw, axis=1)
+    product = kernels.scatter(weights_nw, first_n, 24)
+    np.testing.assert_allclose(product, dense.T @ banded_nk, rtol=1e-5)
+
+
+@pytest.mark.parametrize("memory_bytes", [0, 10**6])
+def test_the_cache_returns_blocks_whole_and_leaves_nothing(tmp_path, memory_bytes):
+    block, dense = block_and_dense([[(3, 2), (2000, 700)], [], [(7, 1)]])
+    cache = BlockCache(str(tmp_path), memory_bytes)
+    assert cache.get("part") is None
+    cache.put("part", [block, block])
+    for cached in cache.get("part"):
+        np.testing.assert_array_equal(cached.to_csr(N_GENES).toarray(), dense)
+    assert any(path.is_file() for path in tmp_path.rglob("*")) == (memory_bytes == 0)
+    cache.close()
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,121 @@
+"""Real Dask processes, started by the recipe in cluster/."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import dask
+import numpy as np
+import psutil
+import pytest
+from distributed import Client
+
+from scribe_dist import InputError
+from scribe_dist.engine import scan
+from tests.helpers import HUMAN, ROOT, assert_same_fit, distance_in_sd, fit, named
+
+BLOCKS = {"scribe-dist.block-nonzeros": 20_000}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Three worker processes with two devices each."""
+    folder = tmp_path_factory.mktemp("cluster")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    with ExitStack() as stack:
+
+        def start(role, *options, **variables):
+            command = [ROOT / "cluster" / "start.sh", role, folder / "scheduler.json", *options]
+            process = subprocess.Popen(command, env={**os.environ, "PATH": path, **variables})
+            stack.callback(process.wait, 60)
+            stack.callback(process.terminate)
+            return process
+
+        processes = [start("scheduler")]
+        for _ in range(3):
+            options = "--nthreads", "2", "--local-directory", folder / "scratch"
+            devices = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+            processes += [start("worker", *options, **devices)]
+        client = Client(scheduler_file=folder / "scheduler.json", set_as_default=False)
+        stack.enter_context(client).wait_for_workers(3, timeout=120)
+        yield client, processes, folder / "scratch"
+
+
+@pytest.fixture
+def client(cluster):
+    client, _, scratch = cluster
+    yield client
+    board = client.run_on_scheduler(
+        lambda dask_scheduler: dask_scheduler.plugins["scribe-dist"].owners
+    )
+    assert not board
+    assert not list(scratch.rglob("scribe-dist-*"))
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_three_workers_with_two_devices_agree_with_one(client, store, monkeypatch, sampled):
+    if sampled:
+        monkeypatch.setattr(scan, "LEAST_SAMPLED_NONZEROS", 0)
+        monkeypatch.setattr(scan, "LEAST_SAMPLE_CELLS", 0)
+    with dask.config.set(BLOCKS):
+        alone, together = fit(store, priors=HUMAN), fit(store, priors=HUMAN, client=client)
+    assert_same_fit(alone, together, rtol=1e-4)
+    assert (together.history.n_cells[0] < 1200) == sampled
+    assert set(alone.history.n_workers.values) == {1}
+    assert together.history.n_workers[-1] == 3
+    assert set(client.run(lambda: sys.modules["jax"].local_device_count()).values()) == {2}
+
+
+def test_the_accelerators_kernels_agree_over_two_devices(client, store, fitted):
+    def use(kernels):
+        dask.config.set({"scribe-dist.kernels": kernels})
+
+    client.run(use, "xla")
+    try:
+        result = fit(store, priors=HUMAN, client=client)
+    finally:
+        client.run(use, "numba")
+    np.testing.assert_allclose(result.genes.mu, fitted.genes.mu, rtol=1e-4)
+    np.testing.assert_allclose(result.cells.capture, fitted.cells.capture, rtol=1e-4)
+    assert distance_in_sd(result.genes, fitted.genes, "phi").max() < 0.01
+
+
+def test_two_fits_share_a_cluster(client, store, adata):
+    fewer = adata[:500].copy()
+    with ThreadPoolExecutor() as pool, dask.config.set(BLOCKS):
+        first = pool.submit(fit, store, priors=HUMAN, client=client)
+        second = pool.submit(fit, fewer, client=client.scheduler.address)
+        assert_same_fit(first.result(), fit(store, priors=HUMAN), rtol=1e-4)
+        assert_same_fit(second.result(), fit(fewer), rtol=1e-4)
+
+
+def test_the_current_client_is_used_and_left_open(client, store):
+    with client.as_current(), dask.config.set(BLOCKS):
+        assert fit(store).history.n_workers.max() > 1
+    assert client.submit(abs, -1).result() == 1
+
+
+def test_bad_counts_on_a_worker_are_named_to_the_client(client):
+    with pytest.raises(InputError, match=r"cell 'c1'.*is negative"):
+        fit(named(np.array([[1, 2], [-3, 4]])), client=client)
+
+
+def test_the_scheduler_runs_no_model_code(client, adata):
+    fit(adata, client=client)
+    loaded = client.run_on_scheduler(lambda: list(sys.modules))
+    assert not {"jax", "numba", "anndata", "zarr"} & set(loaded)
+
+
+def test_the_recipe_listens_on_loopback_only(cluster):
+    parents = [psutil.Process(process.pid) for process in cluster[1]]
+    addresses = {
+        connection.laddr.ip
+        for parent in parents
+        for process in [parent, *parent.children(recursive=True)]
+        for connection in process.net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    }
+    assert addresses == {"127.0.0.1"}

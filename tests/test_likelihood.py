@@ -1,0 +1,113 @@
+"""The model's arithmetic on summaries, against dense float64 formulas."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import sparse, special, stats
+
+from scribe_dist.anchors.scale import Scale
+from scribe_dist.models.nb import genes, likelihood
+from scribe_dist.models.nb.likelihood import Gaussian, Summary
+from scribe_dist.models.nb.model import NegativeBinomial
+from tests.steps import cells_of, statistics_of
+
+pytestmark = pytest.mark.usefixtures("float64")
+
+
+def draw(seed, n_cells=200, n_genes=30):
+    """Genes from nearly absent to thousands of counts, and from very bursty to Poisson."""
+    rng = np.random.default_rng(seed)
+    point_2g = np.array([rng.uniform(-2, 11, n_genes), rng.uniform(-6, 6, n_genes)])
+    capture_n = np.exp(rng.uniform(-7, -0.5, n_cells))
+    return rng.negative_binomial(*law(point_2g, capture_n).args), point_2g, capture_n
+
+
+def law(point_2g, capture_n):
+    phi_g = np.exp(point_2g[1])
+    return stats.nbinom(np.exp(point_2g.sum(axis=0)), phi_g / (phi_g + capture_n[:, None]))
+
+
+def summary_of(counts_ng, capture_n):
+    nodes_j = likelihood.lattice.nodes_covering(-10, 2)
+    first_n, weights_ns = likelihood.lattice.stencil(np.log(capture_n), nodes_j)
+    basis_nj = np.zeros((len(capture_n), len(nodes_j)))
+    np.put_along_axis(basis_nj, first_n[:, None] + np.arange(8), weights_ns, axis=1)
+    log_rung_i = likelihood.rung_nodes(counts_ng.max())
+    rungs_ig = likelihood.rungs_on_lattice(statistics_of(counts_ng).histogram_gk, log_rung_i)
+    total_g, counts_jg = counts_ng.sum(axis=0), basis_nj.T @ counts_ng
+    return Summary(total_g, rungs_ig, log_rung_i, counts_jg, basis_nj.sum(axis=0), nodes_j)
+
+
+def expected_log_likelihood(q, counts_ng, capture_n):
+    summary = summary_of(counts_ng, capture_n)
+    curves = likelihood.exposure_curves(summary.cells_j, summary.log_capture_j)
+    constant_g = np.log(capture_n) @ counts_ng - special.gammaln(counts_ng + 1).sum(axis=0)
+    return likelihood.expected_log_likelihood(q, summary, curves) + constant_g
+
+
+def dense_gradient(counts_ng, point_2g, capture_n):
+    r_g, phi_g, nu = np.exp(point_2g.sum(axis=0)), np.exp(point_2g[1]), capture_n[:, None]
+    by_r = r_g * (special.digamma(counts_ng + r_g) - special.digamma(r_g) - np.log1p(nu / phi_g))
+    by_phi = (r_g * nu - counts_ng * phi_g) / (nu + phi_g)
+    return np.array([by_r.sum(axis=0), (by_r + by_phi).sum(axis=0)])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_summary_likelihood_and_its_derivatives_equal_dense_ones(seed):
+    counts_ng, point_2g, capture_n = draw(seed)
+    summary, q = summary_of(counts_ng, capture_n), Gaussian(point_2g, np.zeros((2, 2, 30)))
+    # Interpolation errs in proportion to the counts, by far less than their noise.
+    size_g = counts_ng.sum(axis=0) + 10
+
+    value_g = expected_log_likelihood(q, counts_ng, capture_n)
+    dense_g = law(point_2g, capture_n).logpmf(counts_ng).sum(axis=0)
+    assert np.max(np.abs(value_g - dense_g) / size_g) < 1e-5
+
+    curves = likelihood.exposure_curves(summary.cells_j, summary.log_capture_j)
+    gradient_2g, curvature_22g = likelihood.expected_derivatives(q, summary, curves)
+    dense_2g = dense_gradient(counts_ng, point_2g, capture_n)
+    assert np.max(np.abs(gradient_2g - dense_2g) / size_g) < 1e-5
+    # Each further derivative of an interpolant is a few times less exact.
+    for axis, step in enumerate(1e-3 * np.eye(2)[:, :, None]):
+        below, above = (dense_gradient(counts_ng, point_2g + s, capture_n) for s in (-step, step))
+        assert np.max(np.abs(curvature_22g[axis] - (below - above) / 2e-3) / size_g) < 5e-5
+
+
+def test_the_expected_likelihood_equals_a_dense_quadrature():
+    counts_ng, point_2g, capture_n = draw(0)
+    root_22 = np.array([[0.2, 0], [-0.15, 0.3]])
+    q = Gaussian(point_2g, (root_22 @ root_22.T)[:, :, None] * np.ones(30))
+    points, weights = np.polynomial.hermite_e.hermegauss(9)
+    dense_g = sum(
+        v * w * law(point_2g + root_22 @ [[a], [b]], capture_n).logpmf(counts_ng).sum(axis=0)
+        for a, v in zip(points, weights / weights.sum(), strict=True)
+        for b, w in zip(points, weights / weights.sum(), strict=True)
+    )
+    error_g = expected_log_likelihood(q, counts_ng, capture_n) - dense_g
+    assert np.max(np.abs(error_g) / (counts_ng.sum(axis=0) + 10)) < 1e-5
+
+
+@pytest.mark.parametrize(("sigma", "error"), [(0.01, 0.02), (0.5, 0.02), (1.0, 0.02), (5.0, 0.05)])
+@pytest.mark.parametrize("total_mrna", [3_000, 200_000])
+def test_a_cells_posterior_equals_a_dense_quadrature(sigma, error, total_mrna):
+    """From cells of one count to those at the bound ν = 1."""
+    rng = np.random.default_rng(0)
+    mu_g = np.exp(rng.normal(0, 1.8, 200))
+    point_2g = np.array([np.log(total_mrna * mu_g / mu_g.sum()), rng.normal(-1.3, 1.3, 200)])
+    counts_ng = rng.negative_binomial(*law(point_2g, np.geomspace(1 / total_mrna, 1, 60)).args)
+    counts_ng = counts_ng[(counts_ng.sum(axis=1) > 0) & (counts_ng.sum(axis=1) < total_mrna)]
+    scale = Scale(total_mrna, sigma, "", None, "")
+    model = NegativeBinomial.for_atlas(statistics_of(counts_ng), scale, False, None)
+    q = Gaussian(point_2g, np.zeros((2, 2, 200)))
+    tables = jax.device_get(genes.cell_tables(q, np.ones(200, bool), model.log_capture_j))
+    fitted_n3 = model.local_step(tables, cells_of(sparse.csr_array(counts_ng)))[1]["log_capture"]
+
+    for counts_g, fitted_3 in zip(counts_ng, fitted_n3, strict=True):
+        width = fitted_3[2] - fitted_3[0]
+        x = np.linspace(fitted_3[0] - 2 * width, min(fitted_3[2] + 2 * width, 0), 600)
+        log_density = law(point_2g, np.exp(x)).logpmf(counts_g).sum(axis=1)
+        log_density += stats.norm.logpdf(x, np.log(counts_g.sum() / total_mrna), sigma)
+        density = np.exp(log_density - log_density.max())
+        cdf = np.cumsum(np.r_[0, density[1:] + density[:-1]])
+        dense_3 = np.interp([0.025, 0.5, 0.975], cdf / cdf[-1], x)
+        np.testing.assert_allclose(fitted_3, dense_3, atol=error * width, err_msg=counts_g.sum())
