@@ -119,7 +119,9 @@ def _survey_options(parser: Parser) -> None:
         type=int,
         metavar="N",
     )
-    parser.option("--client", "a Dask scheduler (default: this machine)", metavar="ADDRESS")
+    parser.option(
+        "--client", "a Dask scheduler, or its .json file (default: this machine)", metavar="ADDRESS"
+    )
 
 
 def _model_options(parser: Parser) -> None:

@@ -1,3 +1,5 @@
+import os
+import sys
 from pathlib import Path
 
 import anndata
@@ -18,6 +20,12 @@ def read_real(name):
     if not path.exists():
         pytest.skip(f"the real data set {name} is not in ../shared/data")
     return anndata.read_h5ad(path)
+
+
+def with_our_programs(**variables):
+    """An environment in which `dask` and `scribe-dist` are this Python's."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return {**os.environ, "PATH": path, **variables}
 
 
 def named(matrix, genes=None, **fields):

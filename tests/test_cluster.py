@@ -1,11 +1,9 @@
 """Real Dask processes, started by the recipe in cluster/."""
 
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 
 import dask
 import numpy as np
@@ -15,7 +13,15 @@ from distributed import Client
 
 from scribe_dist import InputError
 from scribe_dist.engine import scan
-from tests.helpers import HUMAN, ROOT, assert_same_fit, distance_in_sd, fit, named
+from tests.helpers import (
+    HUMAN,
+    ROOT,
+    assert_same_fit,
+    distance_in_sd,
+    fit,
+    named,
+    with_our_programs,
+)
 
 BLOCKS = {"scribe-dist.block-nonzeros": 20_000}
 
@@ -24,12 +30,11 @@ BLOCKS = {"scribe-dist.block-nonzeros": 20_000}
 def cluster(tmp_path_factory):
     """Three worker processes with two devices each."""
     folder = tmp_path_factory.mktemp("cluster")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with ExitStack() as stack:
 
         def start(role, *options, **variables):
             command = [ROOT / "cluster" / "start.sh", role, folder / "scheduler.json", *options]
-            process = subprocess.Popen(command, env={**os.environ, "PATH": path, **variables})
+            process = subprocess.Popen(command, env=with_our_programs(**variables))
             stack.callback(process.wait, 60)
             stack.callback(process.terminate)
             return process

@@ -40,7 +40,8 @@ def fit_zarr(source: Source, **options: Any) -> Fit:
     min_counts : int, optional
         The least library size of a cell: by default 1, or the knee in raw droplets.
     client : Client or str, optional
-        A Dask client or scheduler address: by default the current client, else this machine.
+        A Dask client, or a scheduler's address or .json file: by default the current client, else
+        this machine.
     out : path, optional
         Where to save the result.
     overwrite : bool, default False

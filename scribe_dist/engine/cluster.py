@@ -1,9 +1,11 @@
 """The Dask client to work through: the user's, or a cluster inside this process."""
 
+import json
 import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from dask.system import CPU_COUNT
 from distributed import Client, Scheduler, SpecCluster, Worker
@@ -12,7 +14,7 @@ from scribe_dist.errors import InputError
 
 
 @contextmanager
-def connect(client: Client | str | None) -> Iterator[Client]:
+def connect(client: Client | str | Path | None) -> Iterator[Client]:
     """Closes afterwards only what it opened."""
     if client is None:
         with suppress(ValueError):
@@ -21,12 +23,8 @@ def connect(client: Client | str | None) -> Iterator[Client]:
         if client.status != "running":
             raise InputError(f"The Dask client is {client.status}. Open a new one, or pass none.")
         yield client
-    elif isinstance(client, str):
-        try:
-            opened = Client(client, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot reach a Dask scheduler at {client}: {error}") from None
-        with opened:
+    elif isinstance(client, str | Path):
+        with _reach(str(client)) as opened:
             yield opened
     elif client is None:
         with _embedded() as opened:
@@ -35,6 +33,15 @@ def connect(client: Client | str | None) -> Iterator[Client]:
         raise InputError(
             f"client must be a Dask Client or a scheduler's address, not a {type(client).__name__}."
         )
+
+
+def _reach(address: str) -> Client:
+    try:
+        if address.endswith(".json"):
+            address = json.loads(Path(address).read_bytes())["address"]
+        return Client(address, set_as_default=False)
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
 
 
 @contextmanager

@@ -15,13 +15,13 @@ from tests.helpers import read_real
 from tests.reference.case import ANCHOR_SIGMAS, SAVED, choose
 from tests.reference.dense_model import dense_model
 
-CHAINS, WARMUP, DRAWS = 2, 500, 1500
+CHAINS, WARMUP, DRAWS = 2, 400, 1000
 
 
 def sample(counts_ng, total_mrna, anchor_sigma):
-    kernel = NUTS(dense_model, init_strategy=init_to_median, target_accept_prob=0.9)
+    kernel = NUTS(dense_model, init_strategy=init_to_median, max_tree_depth=8)
     chains = MCMC(
-        kernel, num_warmup=WARMUP, num_samples=DRAWS, num_chains=CHAINS, progress_bar=False
+        kernel, num_warmup=WARMUP, num_samples=DRAWS, num_chains=CHAINS, chain_method="sequential"
     )
     chains.run(jax.random.key(0), counts_ng, total_mrna, anchor_sigma=anchor_sigma)
     draws = chains.get_samples(group_by_chain=True)
@@ -42,7 +42,6 @@ def sample(counts_ng, total_mrna, anchor_sigma):
 
 
 if __name__ == "__main__":
-    numpyro.set_host_device_count(CHAINS)
     numpyro.enable_x64()
     case, total_mrna = choose(read_real("pbmc_facs"))
     runs = {
