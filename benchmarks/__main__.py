@@ -1,4 +1,4 @@
-"""Print the tables of docs/benchmarks.md. Every figure is of a whole process."""
+"""Print the tables of docs/benchmarks.md."""
 
 import argparse
 import tempfile
@@ -9,20 +9,12 @@ import anndata
 import zarr
 
 import scribe_dist
+from benchmarks.data import CAPTURE_FOR_NONZEROS, in_every_layout, simulated
 from benchmarks.measure import median_runs, print_table, run
 
 ROOT = Path(__file__).resolve().parent.parent
 PBMC = ROOT.parent / "shared" / "data" / "real" / "pbmc_facs.h5ad"
-N_GENES, N_TYPES = 30_000, 10
-CAPTURE_FOR_NONZEROS = {700: 0.0045, 2000: 0.0165}
-
-
-def simulated(data, n_cells, nonzeros):
-    path = data / f"sim{n_cells}_{nonzeros}.zarr"
-    if not path.exists():
-        capture = CAPTURE_FOR_NONZEROS[nonzeros]
-        scribe_dist.simulate(path, n_cells, N_GENES, capture=capture, n_types=N_TYPES)
-    return path
+TABLES = ["fit", "real", "survey"]
 
 
 def fit(store, out, **variables):
@@ -39,7 +31,7 @@ def against_a_read(data, out, n_cells, nonzeros, repeats):
     store = simulated(data, n_cells, nonzeros)
     runs = median_runs(
         repeats,
-        read=partial(timed_inside, "plain_read", store),
+        read=partial(timed_inside, "readers", "plain", store),
         imports=partial(run, "-c", "import scribe_dist; scribe_dist.fit"),
         fit=partial(fit, store, out),
     )
@@ -74,25 +66,52 @@ def against_dense_svi(scratch, out, repeats):
     ]
 
 
+def surveys(data, n_cells, repeats):
+    small, large = (simulated(data, n, 2000) for n in (n_cells // 10, n_cells))
+    for name, path in [("Zarr v3", large), ("Zarr v3", small), *in_every_layout(small)]:
+        readers = ["plain", "survey", *["scanpy", "annbatch"] * name.startswith("Zarr v")]
+        runs = median_runs(
+            repeats, **{r: partial(timed_inside, "readers", r, path) for r in readers}
+        )
+        read, survey, *peers = (each.seconds for each in runs.values())
+        yield {
+            "Layout": name,
+            "Cells": f"{scribe_dist.survey(path, progress=False).cells.sizes['cell']:,}",
+            "Plain read": f"{read:.1f} s",
+            "Survey": f"{survey:.1f} s",
+            "Survey / read": f"{survey / read:.1f}",
+            "scanpy": f"{peers[0]:.1f} s" if peers else "",
+            "annbatch": f"{peers[1]:.1f} s" if peers else "",
+            "Faster peer / survey": f"{min(peers) / survey:.1f}" if peers else "",
+            "Peak memory": f"{runs['survey'].peak_gb:.2f} GB",
+        }
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cells", type=int, default=1_000_000, help="of the largest atlas")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--data", type=Path, default=ROOT / "benchmarks" / "data", help="is kept")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "fit.zarr")
-        rows = [
-            against_a_read(options.data, out, n_cells, nonzeros, options.repeats)
-            for nonzeros in CAPTURE_FOR_NONZEROS
-            for n_cells in (options.cells // 10, options.cells)
-        ]
-        print_table("A fit against a plain read", rows)
-        if PBMC.exists():
+        if "fit" in options.tables:
+            rows = (
+                against_a_read(options.data, out, n_cells, nonzeros, options.repeats)
+                for nonzeros in CAPTURE_FOR_NONZEROS
+                for n_cells in (options.cells // 10, options.cells)
+            )
+            print_table("A fit against a plain read", rows)
+        if "real" in options.tables and PBMC.exists():
             rows = against_dense_svi(Path(folder), out, options.repeats)
             print_table("A real sample against dense SVI", rows)
-        else:
+        elif "real" in options.tables:
             print("\nSkipped the real sample: pbmc_facs is not in ../shared/data/real.")
+    if "survey" in options.tables:
+        print_table(
+            "The survey of each layout", surveys(options.data, options.cells, options.repeats)
+        )
 
 
 if __name__ == "__main__":

@@ -34,5 +34,6 @@ def median_runs(repeats, **jobs):
 
 def print_table(title, rows):
     print(f"\n## {title}\n")
-    for cells in [rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)]:
-        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    for number, row in enumerate(rows):
+        for cells in [row, ["---"] * len(row)] * (number == 0) + [row.values()]:
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)

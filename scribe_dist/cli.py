@@ -4,6 +4,7 @@ import argparse
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 import scribe_dist
@@ -53,11 +54,48 @@ def _run(command: str, **options: Any) -> str:
         return run_demo(**options)
     if command == "simulate":
         return f"Wrote {scribe_dist.simulate(**options)}"
+    if len(options["source"]) == 1:
+        options["source"] = options["source"][0]
+    for name, convert in [("cells", _cells), ("genes", _names), ("storage_options", _settings)]:
+        if name in options:
+            options[name] = convert(options[name])
     priors = {name: options.pop(name) for name in PRIORS if name in options}
     result = getattr(scribe_dist, command)(priors=priors, **options)
     if "out" in options:
         return f"{result!r}\nSaved to {options['out']}"
     return f"{result!r}\nNothing was saved: pass --out PATH to keep the result."
+
+
+def _names(given: list[str]) -> list[str]:
+    """@FILE stands for that file's lines, as an editor or a spreadsheet saves them."""
+    names = []
+    for word in given:
+        if not word.startswith("@"):
+            names.append(word)
+            continue
+        try:
+            lines = Path(word[1:]).expanduser().read_text("utf-8-sig").splitlines()
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"Cannot read {word[1:]} as UTF-8 text: {error}.") from None
+        names += filter(None, (line.strip().strip(',;"').strip() for line in lines))
+    return names
+
+
+def _cells(given: list[str]) -> list[str] | dict[str, list[str]]:
+    if "=" not in given[0] or given[0].startswith("@"):
+        return _names(given)
+    allowed: dict[str, list[str]] = {}
+    for word in given:  # a word without = is one more value of the column before it
+        if "=" in word:
+            column, word = word.split("=", 1)
+        allowed.setdefault(column, []).extend(_names([word]))
+    return allowed
+
+
+def _settings(given: list[str]) -> dict[str, str]:
+    if not all("=" in word for word in given):
+        raise InputError("Give --storage-options as NAME=VALUE, such as anon=true.")
+    return dict(word.split("=", 1) for word in given)
 
 
 def _parse(argv: Sequence[str] | None) -> dict[str, Any]:
@@ -100,10 +138,36 @@ def _simulation_options(parser: Parser) -> None:
 
 
 def _survey_options(parser: Parser) -> None:
-    parser.option("source", "an AnnData Zarr store of raw UMI counts")
+    parser.option(
+        "source", "raw UMI counts: Zarr, h5ad, h5mu or Cell Ranger's; paths or URLs", nargs="+"
+    )
     parser.option("--out", "where to save the result, as a Zarr store", metavar="PATH")
     parser.option("--overwrite", "replace an earlier result at --out", action="store_true")
-    parser.option("--layer", "X (the default), raw, or a layer's name", metavar="NAME")
+    parser.option(
+        "--layer", "X, raw, a layer or a path in the file (default: found)", metavar="NAME"
+    )
+    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    parser.option(
+        "--cells",
+        "the cells to use: COLUMN=VALUE [VALUE ...], names, or @FILE of names",
+        metavar="CHOICE",
+        **many,
+    )
+    parser.option(
+        "--genes", "the genes to report: names, or @FILE of names", metavar="NAME", **many
+    )
+    parser.option(
+        "--missing-genes",
+        "in a file that lacks them: zero, unmeasured or auto (the default)",
+        metavar="KIND",
+    )
+    parser.option(
+        "--measured",
+        "the obs column of datasets, and the varm table of what each measured",
+        nargs=2,
+        metavar=("COLUMN", "KEY"),
+    )
+    parser.option("--storage-options", "for URLs, such as anon=true", metavar="NAME=VALUE", **many)
     parser.option("--organism", f"{ORGANISMS} (default: read from the data)", metavar="NAME")
     parser.option(
         "--eta-capture",

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,14 +16,15 @@ KIND = "scribe_dist_kind"
 
 
 def check_destination(
-    out: str | os.PathLike[str], overwrite: bool, source: str | None = None
+    out: str | os.PathLike[str], overwrite: bool, sources: Iterable[str | None] = ()
 ) -> Path:
     """Return the absolute path of `out`, if writing there can lose nothing unasked."""
     if not isinstance(out, str | os.PathLike) or "://" in str(out):
-        raise InputError(f"The output must be a local path, not {out!r}.")
+        raise InputError("The output must be a local path.")
     path = Path(out).expanduser().resolve()
-    if source and (path.is_relative_to(source) or Path(source).is_relative_to(path)):
-        raise InputError(f"{path} overlaps the input {source}. Choose an output outside it.")
+    for source in filter(None, sources):
+        if path.is_relative_to(source) or Path(source).is_relative_to(path):
+            raise InputError(f"{path} overlaps the input {source}. Choose an output outside it.")
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         if not _is_ours(path):
             raise InputError(

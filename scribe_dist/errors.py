@@ -15,9 +15,14 @@ def check_choice(what: str, given: object, valid: Iterable[str]) -> None:
     choices = list(valid)
     if isinstance(given, str) and given in choices:
         return
-    nearest = difflib.get_close_matches(str(given).lower(), choices, n=1, cutoff=0.5)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    hint = nearest_hint(str(given), choices)
     raise InputError(f"Unknown {what} {given!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def nearest_hint(given: str, valid: Iterable[str]) -> str:
+    by_lower_case = {name.lower(): name for name in valid}
+    nearest = difflib.get_close_matches(given.lower(), by_lower_case, n=1, cutoff=0.5)
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
 
 
 def check_flag(name: str, given: object) -> None:

@@ -1,6 +1,7 @@
 import os
 
 import anndata
+import dask
 import pytest
 from hypothesis import settings
 
@@ -45,6 +46,12 @@ def pbmc_store(pbmc, tmp_path_factory):
 @pytest.fixture(scope="session")
 def pbmc_fit(pbmc_store):
     return fit(pbmc_store)
+
+
+@pytest.fixture
+def small_blocks():
+    with dask.config.set({"scribe-dist.block-nonzeros": 150}):
+        yield
 
 
 @pytest.fixture

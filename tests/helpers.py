@@ -1,12 +1,16 @@
+import gzip
 import os
 import sys
+import zipfile
 from pathlib import Path
 
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from scipy import io, sparse
 
 import scribe_dist
 
@@ -45,6 +49,44 @@ def write_store(path, adata, zarr_format=3, **chunking):
         if chunking:
             anndata.io.write_elem(root, "X", adata.X, dataset_kwargs=chunking)
     return path
+
+
+def write_h5ad(path, adata, **options):
+    adata.write_h5ad(path, **options)
+    return path
+
+
+def write_zip(path, adata, method=zipfile.ZIP_STORED, inside="", **chunking):
+    folder = write_store(path.with_suffix(".unzipped"), adata, **chunking)
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for file in folder.rglob("*"):
+            archive.write(file, Path(inside, file.relative_to(folder)))
+    return path
+
+
+def write_cellranger_h5(path, adata, chunk=50):
+    counts = sparse.csr_array(adata.X)
+    with h5py.File(path, "w") as file:
+        for name in ("data", "indices", "indptr"):
+            values = getattr(counts, name).astype(np.int64)
+            file.create_dataset(
+                f"matrix/{name}", data=values, compression=4, shuffle=True, chunks=(chunk,)
+            )
+        file["matrix/shape"] = adata.shape[::-1]
+        file["matrix/barcodes"] = np.array(adata.obs_names, "S")
+        file["matrix/features/id"] = file["matrix/features/name"] = np.array(adata.var_names, "S")
+        file["matrix/features/feature_type"] = np.full(adata.n_vars, b"Gene Expression")
+    return path
+
+
+def write_mtx(folder, adata, prefix=""):
+    folder.mkdir(exist_ok=True)
+    with gzip.open(folder / f"{prefix}matrix.mtx.gz", "wb", compresslevel=4) as file:
+        io.mmwrite(file, sparse.coo_array(adata.X.T).astype(int), symmetry="general")
+    (folder / f"{prefix}barcodes.tsv").write_text("".join(f"{n}\n" for n in adata.obs_names))
+    features = "".join(f"{name}\t{name}\tGene Expression\n" for name in adata.var_names)
+    (folder / f"{prefix}features.tsv").write_text(features)
+    return folder
 
 
 def fit(source, **options):

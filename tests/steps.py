@@ -1,15 +1,17 @@
 """A model's inputs made straight from a matrix, with no cluster."""
 
+import numpy as np
 from scipy import sparse
 
 from scribe_dist.anchors.statistics import summarize
-from scribe_dist.atlas.checks import Rows, to_block
+from scribe_dist.atlas.checks import Rows
+from scribe_dist.atlas.intake import to_block
 from scribe_dist.engine.devices import DeviceCells
 
 
 def block_of(counts):
     counts = sparse.csr_array(counts)
-    return to_block(Rows(0, counts.indptr, counts.indices, counts.data), counts.shape[1])
+    return to_block(Rows(0, counts.indptr, counts.indices, counts.data), np.arange(counts.shape[1]))
 
 
 def statistics_of(counts):
@@ -17,4 +19,4 @@ def statistics_of(counts):
 
 
 def cells_of(counts):
-    return DeviceCells([block_of(counts)], counts.shape[1])
+    return DeviceCells([block_of(counts)], counts.shape[1], np.zeros(counts.shape[0], np.int32))

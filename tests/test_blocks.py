@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from scribe_dist.anchors.statistics import Accumulator, summarize
-from scribe_dist.atlas.checks import MAX_COUNT, Rows, to_block
+from scribe_dist.atlas.checks import MAX_COUNT, Rows
+from scribe_dist.atlas.intake import to_block
 from scribe_dist.engine.cache import BlockCache
 from scribe_dist.engine.kernels import NumbaKernels, XlaKernels
 
@@ -22,7 +23,7 @@ def block_and_dense(rows):
     genes, counts = np.array([entry for row in rows for entry in row], int).reshape(-1, 2).T
     indptr = np.cumsum([0, *map(len, rows)])
     dense = sparse.csr_array((counts, genes, indptr), shape=(len(rows), N_GENES)).toarray()
-    return to_block(Rows(0, indptr, genes, counts), N_GENES), dense
+    return to_block(Rows(0, indptr, genes, counts), np.arange(N_GENES)), dense
 
 
 @given(UNTIDY_ROWS)
@@ -31,6 +32,18 @@ def test_a_block_holds_what_scipy_reads(rows):
     np.testing.assert_array_equal(block.to_csr(N_GENES).toarray(), dense)
     np.testing.assert_array_equal(block.library_size_n, dense.sum(axis=1))
     np.testing.assert_array_equal(block.n_words_n, (dense > 0).sum(axis=1))
+
+
+@given(UNTIDY_ROWS, st.integers(0, 100))
+def test_columns_move_to_the_atlas_genes_or_are_dropped(rows, seed):
+    block, dense = block_and_dense(rows)
+    counts, rng = block.to_csr(N_GENES), np.random.default_rng(seed)
+    gene_of_column = np.where(rng.random(N_GENES) < 0.3, -1, rng.permutation(N_GENES))
+    moved = to_block(Rows(0, counts.indptr, counts.indices, counts.data), gene_of_column)
+    expected = np.zeros_like(dense)
+    expected[:, gene_of_column[gene_of_column >= 0]] = dense[:, gene_of_column >= 0]
+    np.testing.assert_array_equal(moved.to_csr(N_GENES).toarray(), expected)
+    np.testing.assert_array_equal(moved.has_count_g(N_GENES), expected.any(axis=0))
 
 
 @given(UNTIDY_ROWS, st.integers(0, 100))

@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import scribe_dist
@@ -45,6 +46,34 @@ def test_the_options_reach_the_fit(tmp_path, store, capsys):
     assert capsys.readouterr().err == ""
 
 
+def test_files_cells_and_genes_on_the_command_line(tmp_path, adata, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    adata.obs["kept"] = np.arange(adata.n_obs) % 2 == 0
+    adata[:600].copy().write_h5ad("a.h5ad")
+    adata[600:, 5:].copy().write_h5ad("b.h5ad")
+    (tmp_path / "genes.csv").write_bytes('\ufeffgene7,\r\n\r\n "gene9" \r\n'.encode())
+    flags = "--cells cell_type=type0 type2 kept=true --genes gene1 @genes.csv --missing-genes zero"
+    assert main(["survey", "a.h5ad", "b.h5ad", *flags.split(), "--out", "s.zarr"]) == 0
+    result = scribe_dist.load("s.zarr")
+    chosen = (adata.obs["kept"] & (adata.obs["cell_type"] != "type1")).to_numpy()
+    np.testing.assert_array_equal(result.cells.excluded == "", chosen)
+    assert list(result.genes.gene.values[result.genes.excluded == ""]) == [
+        "gene1",
+        "gene7",
+        "gene9",
+    ]
+    printed = " ".join(capsys.readouterr().out.split())
+    for fact in [
+        "X in 2 files",
+        f"(excluded: {np.sum(~chosen):,} not chosen)",
+        "human: the file declares human",
+        f"median {np.median(result.cells.library_size[chosen]):,.0f} counts",
+        "GB of memory",
+        "missing genes are zeros",
+    ]:
+        assert fact in printed
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -52,6 +81,8 @@ def test_the_options_reach_the_fit(tmp_path, store, capsys):
         ("fit absent.zarr", "does not exist"),
         ("fit a.zarr --organsim human", "Did you mean '--organism'"),
         ("survey a.zarr --min-counts many", "invalid int"),
+        ("survey a.zarr --genes @absent.txt", "Cannot read absent.txt"),
+        ("survey a.zarr --storage-options anon", "NAME=VALUE"),
         ("simulate a.zarr --n-cells 0", "at least 1"),
     ],
 )

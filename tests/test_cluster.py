@@ -13,6 +13,7 @@ from distributed import Client
 
 from scribe_dist import InputError
 from scribe_dist.engine import scan
+from scribe_dist.engine.job import Job
 from tests.helpers import (
     HUMAN,
     ROOT,
@@ -21,6 +22,10 @@ from tests.helpers import (
     fit,
     named,
     with_our_programs,
+    write_h5ad,
+    write_mtx,
+    write_store,
+    write_zip,
 )
 
 BLOCKS = {"scribe-dist.block-nonzeros": 20_000}
@@ -106,6 +111,35 @@ def test_the_current_client_is_used_and_left_open(client, store):
 def test_bad_counts_on_a_worker_are_named_to_the_client(client):
     with pytest.raises(InputError, match=r"cell 'c1'.*is negative"):
         fit(named(np.array([[1, 2], [-3, 4]])), client=client)
+
+
+def test_a_worker_that_cannot_see_the_store_says_so(client, tmp_path, monkeypatch):
+    path, distribute = write_store(tmp_path / "a.zarr", named(np.eye(3))), Job.distribute
+
+    def after_the_client_has_opened_it(job, parts):
+        path.rename(tmp_path / "elsewhere.zarr")
+        return distribute(job, parts)
+
+    monkeypatch.setattr(Job, "distribute", after_the_client_has_opened_it)
+    with pytest.raises(InputError, match=r"On the worker tcp://127.*a.zarr.*from every worker"):
+        fit(path, client=client)
+
+
+def test_files_of_several_formats_and_panels_give_one_answer_on_any_cluster(
+    client, adata, tmp_path
+):
+    by_gene = adata[:400].copy()
+    by_gene.X = by_gene.X.tocsc()
+    sources = [
+        write_h5ad(tmp_path / "a.h5ad", by_gene, compression="gzip"),
+        write_zip(tmp_path / "b.zip", adata[400:700, 40:].copy()),
+        write_mtx(tmp_path / "c", adata[700:1000]),
+        adata[1000:, ::-1],
+    ]
+    with dask.config.set(BLOCKS):
+        assert_same_fit(
+            fit(sources, priors=HUMAN), fit(sources, priors=HUMAN, client=client), rtol=1e-4
+        )
 
 
 def test_the_scheduler_runs_no_model_code(client, adata):

@@ -27,7 +27,9 @@ def law(point_2g, capture_n):
     return stats.nbinom(np.exp(point_2g.sum(axis=0)), phi_g / (phi_g + capture_n[:, None]))
 
 
-def summary_of(counts_ng, capture_n):
+def summary_of(counts_ng, capture_n, measured_pg=None):
+    """Cells take the panels in turn."""
+    measured_pg = np.ones((1, 30)) if measured_pg is None else measured_pg
     nodes_j = likelihood.lattice.nodes_covering(-10, 2)
     first_n, weights_ns = likelihood.lattice.stencil(np.log(capture_n), nodes_j)
     basis_nj = np.zeros((len(capture_n), len(nodes_j)))
@@ -35,12 +37,14 @@ def summary_of(counts_ng, capture_n):
     log_rung_i = likelihood.rung_nodes(counts_ng.max())
     rungs_ig = likelihood.rungs_on_lattice(statistics_of(counts_ng).histogram_gk, log_rung_i)
     total_g, counts_jg = counts_ng.sum(axis=0), basis_nj.T @ counts_ng
-    return Summary(total_g, rungs_ig, log_rung_i, counts_jg, basis_nj.sum(axis=0), nodes_j)
+    cells_pj = np.array([basis_nj[p :: len(measured_pg)].sum(0) for p in range(len(measured_pg))])
+    of_cells = likelihood.factored(cells_pj, measured_pg)
+    return Summary(total_g, rungs_ig, log_rung_i, counts_jg, *of_cells, nodes_j)
 
 
-def expected_log_likelihood(q, counts_ng, capture_n):
-    summary = summary_of(counts_ng, capture_n)
-    curves = likelihood.exposure_curves(summary.cells_j, summary.log_capture_j)
+def expected_log_likelihood(q, counts_ng, capture_n, measured_pg=None):
+    summary = summary_of(counts_ng, capture_n, measured_pg)
+    curves = likelihood.exposure_curves(summary.cells_kj, summary.log_capture_j)
     constant_g = np.log(capture_n) @ counts_ng - special.gammaln(counts_ng + 1).sum(axis=0)
     return likelihood.expected_log_likelihood(q, summary, curves) + constant_g
 
@@ -63,7 +67,7 @@ def test_the_summary_likelihood_and_its_derivatives_equal_dense_ones(seed):
     dense_g = law(point_2g, capture_n).logpmf(counts_ng).sum(axis=0)
     assert np.max(np.abs(value_g - dense_g) / size_g) < 1e-5
 
-    curves = likelihood.exposure_curves(summary.cells_j, summary.log_capture_j)
+    curves = likelihood.exposure_curves(summary.cells_kj, summary.log_capture_j)
     gradient_2g, curvature_22g = likelihood.expected_derivatives(q, summary, curves)
     dense_2g = dense_gradient(counts_ng, point_2g, capture_n)
     assert np.max(np.abs(gradient_2g - dense_2g) / size_g) < 1e-5
@@ -71,6 +75,17 @@ def test_the_summary_likelihood_and_its_derivatives_equal_dense_ones(seed):
     for axis, step in enumerate(1e-3 * np.eye(2)[:, :, None]):
         below, above = (dense_gradient(counts_ng, point_2g + s, capture_n) for s in (-step, step))
         assert np.max(np.abs(curvature_22g[axis] - (below - above) / 2e-3) / size_g) < 5e-5
+
+
+@pytest.mark.parametrize("n_panels", [3, 50])
+def test_unmeasured_genes_stay_out_of_the_likelihood(n_panels):
+    counts_ng, point_2g, capture_n = draw(0)
+    measured_pg = np.random.default_rng(1).random((n_panels, 30)) < 0.7
+    measured_ng = measured_pg[np.arange(200) % n_panels]
+    counts_ng, q = counts_ng * measured_ng, Gaussian(point_2g, np.zeros((2, 2, 30)))
+    dense_g = (law(point_2g, capture_n).logpmf(counts_ng) * measured_ng).sum(axis=0)
+    error_g = expected_log_likelihood(q, counts_ng, capture_n, measured_pg) - dense_g
+    assert np.max(np.abs(error_g) / (counts_ng.sum(axis=0) + 10)) < 1e-5
 
 
 def test_the_expected_likelihood_equals_a_dense_quadrature():
@@ -99,7 +114,8 @@ def test_a_cells_posterior_equals_a_dense_quadrature(sigma, error, total_mrna):
     scale = Scale(total_mrna, sigma, "", None, "")
     model = NegativeBinomial.for_atlas(statistics_of(counts_ng), scale, False, None)
     q = Gaussian(point_2g, np.zeros((2, 2, 200)))
-    tables = jax.device_get(genes.cell_tables(q, np.ones(200, bool), model.log_capture_j))
+    table_gj, exposure_gj = genes.cell_tables(q, np.ones(200, bool), model.log_capture_j)
+    tables = jax.device_get((table_gj, exposure_gj.sum(axis=0, keepdims=True)))
     fitted_n3 = model.local_step(tables, cells_of(sparse.csr_array(counts_ng)))[1]["log_capture"]
 
     for counts_g, fitted_3 in zip(counts_ng, fitted_n3, strict=True):

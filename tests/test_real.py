@@ -34,7 +34,8 @@ def test_every_set_converges(name, units):
     kept = result.cells.where(result.cells.excluded == "", drop=True)
     assert result.attrs["converged"]
     assert result.genes.mu.attrs["units"] == units
-    for data, variable in [(result.genes, "mu"), (result.genes, "phi"), (kept, "capture")]:
+    genes = result.genes.isel(gene=~result.genes.gene.str.startswith("ERCC-").values)
+    for data, variable in [(genes, "mu"), (genes, "phi"), (kept, "capture")]:
         assert np.isfinite(data[f"{variable}_upper"]).all()
         assert (data[f"{variable}_lower"] > 0).all()
         assert (data[f"{variable}_lower"] <= data[variable]).all()

@@ -4,24 +4,31 @@ import numpy as np
 import pandas as pd
 
 from scribe_dist.atlas.checks import MAX_COUNT
-from scribe_dist.atlas.source import TOTALS_COLUMNS
+from scribe_dist.atlas.source import Atlas
 
+TOTALS_COLUMNS = ("total_counts", "n_counts", "nCount_RNA")
 CLEAR_EXCESS = 1.1
 MAX_AMBIENT_MEDIAN = 100
 
 
-def pooled_counts(obs: pd.DataFrame, row_sum_n: np.ndarray) -> tuple[str, np.ndarray] | None:
-    """The column of totals taken before genes were cut, and each cell's counts in the cut genes."""
-    for column in TOTALS_COLUMNS:
-        if column not in obs or not pd.api.types.is_numeric_dtype(obs[column]):
+def whole_cell_totals(
+    atlas: Atlas, wanted_n: np.ndarray, row_sum_n: np.ndarray
+) -> tuple[str, np.ndarray] | None:
+    """The column of totals taken before genes were cut, and its values for the wanted cells."""
+    if (atlas.var["not_mrna"] != "").any():  # the totals may count antibodies or spike-ins
+        return None
+    for name in TOTALS_COLUMNS:
+        column = atlas.column(name)
+        if column is None or not pd.api.types.is_numeric_dtype(column):
             continue
-        total_n = obs[column].to_numpy(np.float64, na_value=np.nan)
+        total_n = np.where(wanted_n, column.to_numpy(np.float64, na_value=np.nan), 0)
         are_counts = np.all((total_n == np.round(total_n)) & (total_n <= MAX_COUNT))
         # Totals of normalized values are fractional, or all alike, or below some row's sum.
-        if not are_counts or total_n.min() == total_n.max() or np.mean(total_n < row_sum_n) > 0.01:
+        fall_short = np.sum(total_n < row_sum_n) > 0.01 * wanted_n.sum()
+        if not are_counts or np.ptp(total_n[wanted_n]) == 0 or fall_short:
             continue
         if total_n.sum() > CLEAR_EXCESS * row_sum_n.sum():
-            return column, np.maximum(total_n.astype(np.int64) - row_sum_n, 0)
+            return name, np.maximum(total_n.astype(np.int64), row_sum_n)
     return None
 
 

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from scribe_dist.atlas.features import ENSEMBL, mostly
+
 
 class Organism(NamedTuple):
     total_mrna: float
@@ -46,7 +48,6 @@ ORGANISMS = {
     ),
 }
 LEAST_MARKERS = 3
-OTHER_ENSEMBL = r"(ENS[A-Z]{3,4}G\d{11}|FBgn\d{7}|WBGene\d{8})(\.\d+)?"
 
 
 class Evidence(NamedTuple):
@@ -67,20 +68,16 @@ def read_organism(declared: list[str], var: pd.DataFrame) -> Evidence:
         reason = f"the file declares {', '.join(declared)}"
         return Evidence(found.pop() if len(found) == 1 else None, reason)
 
-    # A spread of each text column is enough to tell what its identifiers look like.
-    columns = [var.index.to_series(), *(var[name] for name in var.select_dtypes(exclude="number"))]
-    spread = [column.iloc[:: 1 + len(var) // 1000].astype(str) for column in columns]
-
-    def mostly(pattern: str) -> bool:
-        return any(column.str.fullmatch(pattern).mean() > 0.8 for column in spread)
-
+    columns = [var.index.to_series(), *(var[name] for name in ("gene_id", "symbol") if name in var)]
     for key, known in ORGANISMS.items():
-        if mostly(known.identifier):
+        if any(mostly(column, known.identifier) for column in columns):
             return Evidence(key, f"the gene identifiers are {key}")
-    if mostly(OTHER_ENSEMBL):
-        return Evidence(None, "the gene identifiers are of an organism with no known total mRNA")
+    if any(mostly(column, rf"{ENSEMBL}(\.\d+)?") for column in columns):
+        return Evidence(
+            None, "the gene identifiers are not of one organism with a known total mRNA"
+        )
 
-    symbols = pd.concat(columns).drop_duplicates().astype(str)
+    symbols = var.get("symbol", columns[0]).drop_duplicates().astype(str)
     marked = [
         key
         for key, known in ORGANISMS.items()

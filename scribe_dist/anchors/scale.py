@@ -18,19 +18,20 @@ class Scale(NamedTuple):
     units: str
     organism: str | None
     reason: str
+    organism_reason: str = ""
 
-    def capture(self, library_size_n: np.ndarray) -> np.ndarray:
+    def capture(self, statistics: Statistics) -> np.ndarray:
         """Each cell's capture as its library size alone suggests it."""
         if self.total_mrna is None:
-            return np.ones(len(library_size_n))
-        return np.minimum(1, library_size_n / self.total_mrna)
+            return np.ones(statistics.n_cells)
+        return np.minimum(1, statistics.whole_size_n / self.total_mrna)
 
-    def saturated(self, library_size_n: np.ndarray) -> np.ndarray:
-        return library_size_n > (self.total_mrna or math.inf)
+    def saturated(self, statistics: Statistics) -> np.ndarray:
+        return statistics.whole_size_n > (self.total_mrna or math.inf)
 
-    def objection(self, library_size_n: np.ndarray) -> str | None:
+    def objection(self, statistics: Statistics) -> str | None:
         """Why these cells cannot be fitted on this scale, if they cannot."""
-        share = self.saturated(library_size_n).mean()
+        share = self.saturated(statistics).mean()
         if share <= TOLERATED_SHARE:
             return None
         return (
@@ -43,7 +44,8 @@ class Scale(NamedTuple):
 
 def mean_anchors(statistics: Statistics, scale: Scale) -> tuple[np.ndarray, np.ndarray]:
     """Each gene's anchor, and the anchor's coefficient of variation."""
-    mean_g = (statistics.total_counts_g + 0.5) / statistics.n_cells
+    n_cells_g, capture_n = statistics.n_measuring_g, scale.capture(statistics)
+    mean_g = (statistics.total_counts_g + 0.5) / n_cells_g
     # With r by moments, (1 / mean + 1 / r) / C is this; no gene is steadier than a Poisson.
-    cv_g = np.sqrt(np.maximum(statistics.variance_g, mean_g) / statistics.n_cells) / mean_g
-    return mean_g / scale.capture(statistics.library_size_n).mean(), cv_g
+    cv_g = np.sqrt(np.maximum(statistics.variance_g, mean_g) / n_cells_g) / mean_g
+    return mean_g / statistics.mean_where_measured(capture_n), cv_g

@@ -7,6 +7,7 @@ import numba
 import numpy as np
 from scipy import sparse
 
+from scribe_dist.anchors.coverage import Coverage
 from scribe_dist.atlas.block import COUNT_LIMIT, Block, decode
 from scribe_dist.atlas.checks import MAX_COUNT
 
@@ -15,11 +16,32 @@ class Statistics(NamedTuple):
     histogram_gk: sparse.csr_array
     """The number of cells in which gene g has the count k, for k above 0."""
     library_size_n: np.ndarray
-    n_genes_n: np.ndarray
+    partial: Coverage | None = None
+    """Given where some cells did not measure some genes."""
 
     @property
     def n_cells(self) -> int:
         return len(self.library_size_n)
+
+    @property
+    def coverage(self) -> Coverage:
+        return self.partial or Coverage.full(self.n_cells, self.histogram_gk.shape[0])
+
+    @property
+    def whole_size_n(self) -> np.ndarray:
+        """The library sizes that the cells would have with every gene measured."""
+        coverage = self.coverage
+        return self.library_size_n / coverage.share_p[coverage.panel_n]
+
+    @property
+    def n_measuring_g(self) -> np.ndarray:
+        """At least 1, so that it can divide."""
+        return np.maximum(self.coverage.sum_where_measured(), 1)
+
+    def mean_where_measured(self, value_n: np.ndarray) -> np.ndarray:
+        """Of positive values. A gene that no cell measured takes the mean over all."""
+        sum_g = self.coverage.sum_where_measured(value_n)
+        return np.where(sum_g > 0, sum_g / self.n_measuring_g, value_n.mean())
 
     @property
     def total_counts_g(self) -> np.ndarray:
@@ -31,11 +53,12 @@ class Statistics(NamedTuple):
 
     @property
     def variance_g(self) -> np.ndarray:
-        mean_g = self.total_counts_g / self.n_cells
+        n_measuring_g = self.n_measuring_g
+        mean_g = self.total_counts_g / n_measuring_g
         mean_of_entry = np.repeat(mean_g, np.diff(self.histogram_gk.indptr))
         of_nonzeros_g = self._sum_over_cells((self.histogram_gk.indices - mean_of_entry) ** 2)
-        of_zeros_g = (self.n_cells - self.n_cells_g) * mean_g**2
-        return (of_nonzeros_g + of_zeros_g) / max(self.n_cells - 1, 1)
+        of_zeros_g = (n_measuring_g - self.n_cells_g) * mean_g**2
+        return (of_nonzeros_g + of_zeros_g) / np.maximum(n_measuring_g - 1, 1)
 
     def _sum_over_cells(self, value_of_entry: np.ndarray | np.int64) -> np.ndarray:
         histogram = self.histogram_gk
@@ -57,7 +80,6 @@ def summarize(blocks: Sequence[Block], n_genes: int) -> Statistics:
     return Statistics(
         sparse.csr_array((cells, (genes, counts)), shape=(n_genes, MAX_COUNT + 1)),
         np.concatenate([block.library_size_n for block in blocks]),
-        np.concatenate([block.n_words_n for block in blocks]),
     )
 
 
@@ -66,15 +88,15 @@ class Accumulator:
 
     def __init__(self, n_genes: int) -> None:
         self._histogram_gk = sparse.csr_array((n_genes, MAX_COUNT + 1), dtype=np.int64)
-        self._per_cell: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._sizes: dict[int, np.ndarray] = {}
 
     def add(self, part: int, statistics: Statistics) -> None:
         self._histogram_gk += statistics.histogram_gk
-        self._per_cell[part] = statistics.library_size_n, statistics.n_genes_n
+        self._sizes[part] = statistics.library_size_n
 
     def total(self) -> Statistics:
-        in_order = (self._per_cell[part] for part in sorted(self._per_cell))
-        return Statistics(self._histogram_gk, *map(np.concatenate, zip(*in_order, strict=True)))
+        in_order = [self._sizes[part] for part in sorted(self._sizes)]
+        return Statistics(self._histogram_gk, np.concatenate(in_order))
 
 
 @numba.njit(nogil=True, cache=True)

@@ -5,10 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scribe_dist.anchors.organism import ORGANISMS, read_organism
+from scribe_dist.anchors.organism import ORGANISMS, Evidence, organism_named, read_organism
 from scribe_dist.anchors.scale import COUNTS, MOLECULES, RELATIVE, TOLERATED_SHARE, Scale
+from scribe_dist.anchors.statistics import Statistics
+from scribe_dist.anchors.suitability import organisms_of
 from scribe_dist.atlas.source import Atlas
+from scribe_dist.errors import InputError
 
+SUSPENSION = "suspension_type"
 DEFAULT_SIGMA = 0.5
 RELATIVE_TOTAL = 200_000
 GET_MOLECULES = (
@@ -24,37 +28,67 @@ class ScaleOptions(NamedTuple):
     eta_capture: tuple[float, float] | None = None
 
 
+def common_organism(atlas: Atlas, wanted_n: np.ndarray, options: ScaleOptions) -> Evidence:
+    """The user's word, or else the files' own, or else what their genes show."""
+    example_of: dict[str, str] = {}
+    for file, rows in zip(atlas.files, atlas.rows, strict=True):
+        if wanted_n[rows].any():
+            organism_n, name = organisms_of(file.labels.obs), file.labels.organism
+            declared = [organism_named(name) or name] if name else []
+            if organism_n is not None:
+                declared = list(organism_n[wanted_n[rows]].dropna().unique())
+            example_of = dict.fromkeys(declared, file.name) | example_of
+    totals = {ORGANISMS[name].total_mrna if name in ORGANISMS else name for name in example_of}
+    if len(totals) > 1 and len(set(example_of.values())) > 1:
+        mixture = ", ".join(f"{name} in {file}" for name, file in example_of.items())
+        raise InputError(
+            f"The files mix organisms whose cells hold different amounts of mRNA: {mixture}. "
+            "Fit each organism by itself."
+        )
+    if options.organism:
+        return Evidence(options.organism, f"the organism was given as {options.organism}")
+    return read_organism(sorted(example_of), atlas.var[atlas.var["not_mrna"] == ""])
+
+
 def choose_scale(
-    options: ScaleOptions, atlas: Atlas, library_size_n: np.ndarray, has_totals: bool
+    options: ScaleOptions,
+    evidence: Evidence,
+    atlas: Atlas,
+    kept_n: np.ndarray,
+    statistics: Statistics,
+    has_totals: bool,
 ) -> Scale:
-    """`has_totals` says that the library sizes are the whole cells', whatever genes were cut."""
-    organism, reason = (
-        (options.organism, f"the organism was given as {options.organism}")
-        if options.organism
-        else read_organism(atlas.declared_organisms, atlas.var)
-    )
+    """`has_totals` says that the whole cells' counts are known, whatever genes were cut."""
+    organism, reason = evidence
+
+    def scale(total: float | None, sigma: float, units: str, why: str) -> Scale:
+        return Scale(total, sigma, units, organism, why, evidence.reason)
+
     if not options.variable_capture:
-        return Scale(None, 0.0, COUNTS, organism, "variable_capture is off, so no total is assumed")
+        return scale(None, 0.0, COUNTS, "variable_capture is off, so no total is assumed")
     if options.eta_capture:
         log_total, sigma = options.eta_capture
-        return Scale(math.exp(log_total), sigma, MOLECULES, organism, "eta_capture was given")
+        return scale(math.exp(log_total), sigma, MOLECULES, "eta_capture was given")
     if organism:
-        doubt = None if options.organism else _not_whole_cells(atlas, organism, has_totals)
-        if not doubt:
-            return Scale(ORGANISMS[organism].total_mrna, DEFAULT_SIGMA, MOLECULES, organism, reason)
+        doubt = _nuclei(atlas, kept_n) or (not has_totals and _too_few(atlas, statistics, organism))
+        if options.organism or not doubt:
+            return scale(ORGANISMS[organism].total_mrna, DEFAULT_SIGMA, MOLECULES, reason)
         reason = f"{reason}, but {doubt}"
-    total = max(RELATIVE_TOTAL, 2 * int(library_size_n.max()))
-    return Scale(total, DEFAULT_SIGMA, RELATIVE, organism, reason)
+    total = max(RELATIVE_TOTAL, 2 * int(statistics.whole_size_n.max()))
+    return scale(total, DEFAULT_SIGMA, RELATIVE, reason)
 
 
-def _not_whole_cells(atlas: Atlas, organism: str, has_totals: bool) -> str | None:
-    suspension = atlas.obs.get("suspension_type")
-    if suspension is not None and suspension.isin(["nucleus"]).mean() > TOLERATED_SHARE:
+def _nuclei(atlas: Atlas, kept_n: np.ndarray) -> str | None:
+    suspension = atlas.column(SUSPENSION)
+    if suspension is not None and suspension.isin(["nucleus"])[kept_n].mean() > TOLERATED_SHARE:
         return "nuclei hold only part of a cell's mRNA"
-    if has_totals:
-        return None
-    if len(atlas.var) < ORGANISMS[organism].least_genes:
-        return f"{len(atlas.var):,} genes are not its whole transcriptome"
-    if "highly_variable" in atlas.var and atlas.var["highly_variable"].isin([True]).all():
+    return None
+
+
+def _too_few(atlas: Atlas, statistics: Statistics, organism: str) -> str | None:
+    genes = atlas.var[statistics.coverage.measured_pg.any(axis=0) & (atlas.var["not_mrna"] == "")]
+    if len(genes) < ORGANISMS[organism].least_genes:
+        return f"{len(genes):,} genes are not its whole transcriptome"
+    if "highly_variable" in genes and genes["highly_variable"].isin([True]).all():
         return "only its highly variable genes are left"
     return None

@@ -1,137 +1,205 @@
 """What every entry point does first: read the counts, choose the cells and settle the scale."""
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
-from typing import Any, NamedTuple
+from pathlib import Path
 
 import dask
 import numpy as np
-import xarray as xr
 
-from scribe_dist.anchors.cells import exclusions, pooled_counts
-from scribe_dist.anchors.scale import RELATIVE, Scale
-from scribe_dist.anchors.total import GET_MOLECULES, choose_scale
+from scribe_dist.anchors import missing
+from scribe_dist.anchors.cells import exclusions, whole_cell_totals
+from scribe_dist.anchors.choosing import NOT_CHOSEN, chosen_genes
+from scribe_dist.anchors.coverage import with_shares
+from scribe_dist.anchors.scale import RELATIVE
+from scribe_dist.anchors.suitability import call_roll
+from scribe_dist.anchors.total import GET_MOLECULES, choose_scale, common_organism
 from scribe_dist.api.options import SurveyOptions
-from scribe_dist.atlas.block import Block
-from scribe_dist.atlas.parts import Choice, cut
+from scribe_dist.api.record import Census
+from scribe_dist.atlas.block import UNKNOWN
+from scribe_dist.atlas.choice import Choice
+from scribe_dist.atlas.layouts.contract import Scratch
+from scribe_dist.atlas.layouts.transposed import SCRATCH_BYTES_PER_NONZERO
+from scribe_dist.atlas.parts import cut, parts_of
+from scribe_dist.atlas.recipes import Panels
 from scribe_dist.atlas.source import Atlas, Source, open_atlas
 from scribe_dist.destination import check_destination
 from scribe_dist.engine.cluster import connect
 from scribe_dist.engine.job import Job
-from scribe_dist.engine.scan import Population, choose_sample, scan
+from scribe_dist.engine.scan import Population, Scan, choose_sample, scan
 from scribe_dist.errors import InputError
-from scribe_dist.models.contract import Arrays
 from scribe_dist.progress import Progress
-from scribe_dist.results.variables import table
-
-PACKAGES = ("scribe-dist", "anndata", "dask", "jax", "numba", "numpy", "xarray", "zarr")
-
-
-class Census(NamedTuple):
-    atlas: Atlas
-    population: Population
-    sample: list[Block]
-    scale: Scale
-    min_counts: int
-    per_cell: Arrays
-    """What is known of every cell, excluded or not."""
-    notes: list[str]
-
-    def genes(self, columns: Arrays) -> xr.Dataset:
-        """The pooled gene, which is the last if there is one, is not reported."""
-        names = self.atlas.var.index.astype(str)
-        columns = {name: column[: len(names)] for name, column in columns.items()}
-        columns["excluded"] = np.full(len(names), "", dtype=object)
-        return table("gene", names, columns, self.scale.units)
-
-    def cells(self, columns_of_kept: Arrays) -> xr.Dataset:
-        kept_n, columns = self.population.choice.kept_n, {}
-        for name, values in columns_of_kept.items():
-            blank = np.nan if values.dtype.kind == "f" else False
-            columns[name] = np.full(len(kept_n), blank, values.dtype)
-            columns[name][kept_n] = values
-        names = self.atlas.obs.index.astype(str)
-        return table("cell", names, columns | self.per_cell, self.scale.units)
-
-    def attrs(self, options: SurveyOptions) -> dict[str, Any]:
-        return {
-            "source": self.atlas.path,
-            "layer": self.atlas.layer,
-            "organism": self.scale.organism,
-            "units": self.scale.units,
-            "total_mrna": self.scale.total_mrna and float(self.scale.total_mrna),
-            "total_mrna_sigma": self.scale.sigma,
-            "scale_reason": self.scale.reason,
-            "min_counts": self.min_counts,
-            "notes": self.notes,
-            "options": options.record(),
-            "versions": {package: version(package) for package in PACKAGES},
-        }
 
 
 @contextmanager
 def surveyed(
-    source: Source, options: SurveyOptions, sampling: bool
+    source: Source, options: SurveyOptions, fitting: bool
 ) -> Iterator[tuple[Job, Census, Progress]]:
-    """Inside the block the job is open, and its workers have the counts cached."""
-    atlas = open_atlas(source, options.layer)
+    """Inside the block the job is open. For a fit, its workers have the counts cached."""
+    atlas = open_atlas(source, options.layer, options.wanted, options.storage_options or {})
     if options.out is not None:
-        check_destination(options.out, options.overwrite, atlas.path)
+        check_destination(options.out, options.overwrite, [file.path for file in atlas.files])
+    taker = _Taker(atlas, options, fitting)
     with (
         atlas.naming_entries(),
+        tempfile.TemporaryDirectory(prefix="scribe-dist-") as scratch,
         connect(options.client) as client,
-        Job(client) as job,
+        Job(client, spills=fitting) as job,
         Progress(options.progress) as progress,
     ):
-        yield job, _take(job, atlas, options, sampling, progress), progress
+        yield job, taker.take(job, Path(scratch), progress), progress
 
 
-def _take(
-    job: Job, atlas: Atlas, options: SurveyOptions, sampling: bool, progress: Progress
-) -> Census:
-    n_cells, n_genes = atlas.matrix.shape
-    shards = job.distribute(cut(atlas.matrix, dask.config.get("scribe-dist.block-nonzeros", None)))
+class _Taker:
+    """Whatever can be refused without the counts is refused when it is made."""
 
-    def survey(stage: str, choice: Choice) -> tuple[Any, list[Block]]:
-        progress.begin(stage, n_cells)
-        sampled_n = choose_sample(choice.kept_n, int(atlas.matrix.offsets[-1]), options.seed)
-        return scan(job, shards, choice, progress, sampled_n & sampling)
+    def __init__(self, atlas: Atlas, options: SurveyOptions, fitting: bool) -> None:
+        self.atlas, self.options, self.fitting = atlas, options, fitting
+        self.reason_n, self.notes = call_roll(atlas, options.cells, options.scale.organism)
+        self.notes += dict.fromkeys(file.labels.note for file in atlas.files if file.labels.note)
+        self.wanted_n = self.reason_n == ""
+        self.chosen_g = chosen_genes(atlas, options.genes)
+        self.evidence = common_organism(atlas, self.wanted_n, options.scale)
+        self.declared = options.measured and missing.declared_panels(
+            atlas, *options.measured, self.wanted_n
+        )
+        self.listed_fg = missing.listed_genes(atlas)
+        is_used_f = np.bincount(atlas.file_n[self.wanted_n], minlength=len(atlas.files)) > 0
+        self.lacks_f = is_used_f & ~self.listed_fg.all(axis=1)
+        # Whether a file was filtered shows only in all of its cells.
+        self.is_judged_f = self.lacks_f & (options.missing_genes == missing.AUTO)
+        needed_n = (self.reason_n != NOT_CHOSEN) | self.is_judged_f[atlas.file_n]
+        self.cut = cut(atlas, needed_n, dask.config.get("scribe-dist.block-nonzeros", None))
 
-    statistics, sample = survey("survey", Choice(np.ones(n_cells, bool), None, n_genes))
-    row_sum_n, notes = statistics.library_size_n, []
-    if not row_sum_n.any():
-        raise InputError(f"{atlas.place} holds no counts: every value is 0.")
-    per_cell = {"library_size": row_sum_n, "n_genes": statistics.n_genes_n}
-    column, pooled_n = pooled_counts(atlas.obs, row_sum_n) or (None, None)
-    size_n = row_sum_n
-    if pooled_n is not None:
-        per_cell["pooled_counts"], size_n = pooled_n, row_sum_n + pooled_n
-        notes.append(
-            f"The matrix holds {row_sum_n.sum() / size_n.sum():.0%} of obs[{column!r}]. The other "
-            "counts are taken as one pooled gene, so that the scale is the whole cell's."
+    def take(self, job: Job, scratch: Path, progress: Progress) -> Census:
+        atlas, read_n, n_genes = self.atlas, self.cut.read_n, len(self.atlas.var)
+        transposed = [
+            file.matrix
+            for file, spans in zip(atlas.files, self.cut.spans_of_file, strict=True)
+            if file.matrix.is_transposed and len(spans)
+        ]
+        if transposed:
+            progress.begin("transpose", sum(matrix.shape[0] for matrix in transposed))
+        room = Scratch(scratch, progress.advance)
+        shards = job.distribute(parts_of(atlas, self.cut, self.wanted_n, self.declared, room))
+
+        def survey(stage: str, choice: Choice, file_n: np.ndarray | None = None) -> Scan:
+            progress.begin(stage, len(choice.kept_n))
+            sampled_n = choose_sample(choice.kept_n, self.cut.nonzeros, self.options.seed)
+            return scan(job, shards, choice, progress, sampled_n & self.fitting, file_n)
+
+        file_n = atlas.file_n[read_n] if self.is_judged_f.any() else None
+        first = last = survey("survey", Choice(self.wanted_n[read_n], n_genes), file_n)
+        per_cell = {name: self._spread(values) for name, values in first.per_cell.items()}
+        row_sum_n = np.where(self.wanted_n, per_cell["library_size"], 0).astype(np.int64)
+        if not row_sum_n.any():
+            raise InputError(f"{atlas.name} holds no counts: every value of the chosen cells is 0.")
+        panels, verdicts = self._panels(first, row_sum_n)
+        whole_n, size_n = self._totals(row_sum_n), row_sum_n
+        if whole_n is not None and panels is None:
+            size_n, per_cell["pooled_counts"] = whole_n, whole_n - row_sum_n
+        min_counts = self._exclude_shallow(size_n)
+
+        kept_n, pooled_n = self.reason_n == "", per_cell.get("pooled_counts")
+        choice = Choice(kept_n[read_n], n_genes, None if pooled_n is None else pooled_n[read_n])
+        if pooled_n is not None or size_n[~kept_n].any():
+            last = survey("survey of the chosen cells", choice)
+        # If only empty cells went, the first histogram stands.
+        statistics = last.statistics._replace(library_size_n=size_n[kept_n])
+        if panels is not None:
+            of_kept = statistics.library_size_n, statistics.total_counts_g
+            totals = None if whole_n is None else whole_n[kept_n]
+            partial = with_shares(*panels.of(kept_n), *of_kept, totals)
+            statistics = statistics._replace(partial=partial)
+
+        scale = choose_scale(
+            self.options.scale, self.evidence, atlas, kept_n, statistics, whole_n is not None
+        )
+        if scale.units == RELATIVE:
+            self.notes.append(
+                f"The scale is relative: compare genes with each other only. {GET_MOLECULES}"
+            )
+        nonzeros = sum(int(matrix.offsets[-1]) for matrix in transposed)
+        return Census(
+            atlas,
+            Population(shards, choice, statistics),
+            last.sample,
+            scale,
+            min_counts,
+            per_cell | {"excluded": self.reason_n},
+            self.chosen_g,
+            verdicts,
+            first.packed_bytes + SCRATCH_BYTES_PER_NONZERO * nonzeros,
+            self.notes,
         )
 
-    min_counts, per_cell["excluded"] = exclusions(size_n, options.min_counts)
-    choice = Choice(size_n >= min_counts, pooled_n, n_genes)
-    if not choice.kept_n.any():
-        raise InputError(
-            f"No cell has min_counts={min_counts:,} counts: the largest has {size_n.max():,}."
-        )
-    if min_counts > 1 and not options.min_counts:
-        notes.append(
-            f"These look like raw droplets, so barcodes below the knee at {min_counts:,} counts "
-            "are excluded as ambient. Set min_counts (--min-counts) to choose another limit."
-        )
-    if pooled_n is not None or size_n[~choice.kept_n].any():
-        statistics, sample = survey("survey of the chosen cells", choice)
-    else:  # only empty cells go, and they add nothing to the histogram
-        statistics = statistics._replace(
-            library_size_n=size_n[choice.kept_n], n_genes_n=statistics.n_genes_n[choice.kept_n]
-        )
+    def _spread(self, of_read: np.ndarray) -> np.ndarray:
+        """Over all the cells; NaN for those that were skipped or hold no counts."""
+        if self.cut.read_n.all() and of_read.min() != UNKNOWN:
+            return of_read
+        values = np.full(self.atlas.n_cells, np.nan)
+        values[self.cut.read_n] = np.where(of_read == UNKNOWN, np.nan, of_read)
+        return values
 
-    scale = choose_scale(options.scale, atlas, statistics.library_size_n, pooled_n is not None)
-    if scale.units == RELATIVE:
-        notes.append(f"The scale is relative: compare genes with each other only. {GET_MOLECULES}")
-    population = Population(shards, choice, statistics)
-    return Census(atlas, population, sample, scale, int(min_counts), per_cell, notes)
+    def _panels(self, first: Scan, row_sum_n: np.ndarray) -> tuple[Panels | None, list[str | None]]:
+        """None where every cell measured every gene; and what each file's missing genes are."""
+        file_n, asked = self.atlas.file_n, self.options.missing_genes
+        are_zeros_f = np.full(len(self.lacks_f), asked == missing.ZERO)
+        if self.is_judged_f.any():
+            is_mrna_g = (self.atlas.var["not_mrna"] == "").to_numpy()
+            blank_g = np.zeros_like(is_mrna_g)
+            has_count_fg = np.array(
+                [first.has_count.get(f, blank_g) for f in range(len(are_zeros_f))]
+            )
+            are_zeros_f = missing.were_filtered(
+                self.listed_fg & is_mrna_g,
+                has_count_fg,
+                np.bincount(file_n, row_sum_n),
+                first.statistics.total_counts_g,
+            )
+        verdict_f = np.where(are_zeros_f, missing.ZERO, missing.UNMEASURED)
+        for verdict, meaning in missing.MEANINGS.items():
+            if count := np.sum(self.lacks_f & (verdict_f == verdict)):
+                why = missing.GROUNDS[verdict] if asked == missing.AUTO else "as asked"
+                self.notes.append(
+                    f"In {count:,} of the {len(verdict_f):,} files, missing genes {meaning} "
+                    f"(missing_genes={verdict!r}), {why}."
+                )
+        panels = self.declared or missing.distinct_panels(
+            file_n, self.listed_fg | are_zeros_f[:, None]
+        )
+        is_full = panels.of(self.wanted_n).measured_pg.all()
+        verdicts = [
+            str(each) if lacks else None
+            for each, lacks in zip(verdict_f, self.lacks_f, strict=True)
+        ]
+        return None if is_full else panels, verdicts
+
+    def _totals(self, row_sum_n: np.ndarray) -> np.ndarray | None:
+        column, whole_n = whole_cell_totals(self.atlas, self.wanted_n, row_sum_n) or (None, None)
+        if whole_n is not None:
+            self.notes.append(
+                f"The matrix holds {row_sum_n.sum() / whole_n.sum():.0%} of obs[{column!r}]. The "
+                "fit allows for the other counts, so that the scale is the whole cell's."
+            )
+        return whole_n
+
+    def _exclude_shallow(self, size_n: np.ndarray) -> int:
+        """File by file, since only some may be raw droplets. Returns the lowest limit."""
+        given, limits = self.options.min_counts, []
+        for rows in self.atlas.rows:
+            if (here := self.wanted_n[rows]).any():
+                least, self.reason_n[rows][here] = exclusions(size_n[rows][here], given)
+                limits.append(int(least))
+        if not (self.reason_n == "").any():
+            raise InputError(
+                f"No cell has min_counts={min(limits):,} counts: the largest has {size_n.max():,}."
+            )
+        if not given and (knees := sorted({least for least in limits if least > 1})):
+            where = " to ".join(f"{least:,}" for least in dict.fromkeys([knees[0], knees[-1]]))
+            self.notes.append(
+                f"These look like raw droplets, so barcodes below the knee at {where} counts are "
+                "excluded as ambient. Set min_counts (--min-counts) to choose another limit."
+            )
+        return min(limits)

@@ -7,8 +7,9 @@ import pandas as pd
 
 from scribe_dist.anchors.scale import RELATIVE, mean_anchors
 from scribe_dist.anchors.total import GET_MOLECULES
-from scribe_dist.api.census import Census, surveyed
+from scribe_dist.api.census import surveyed
 from scribe_dist.api.options import FitOptions
+from scribe_dist.api.record import Census
 from scribe_dist.atlas.source import Source
 from scribe_dist.engine.rounds import Outcome, run_rounds
 from scribe_dist.engine.scan import as_population
@@ -24,7 +25,8 @@ def fit_zarr(source: Source, **options: Any) -> Fit:
     Parameters
     ----------
     source
-        The path of an AnnData Zarr store, or an `AnnData`, with raw UMI counts.
+        Raw UMI counts: a path or URL (Zarr, h5ad, h5mu or Cell Ranger's), an `AnnData`, or a list
+        or glob of them.
     variable_capture : bool, default True
         Fit a capture probability per cell. Without it, `mu` is in counts per cell.
     priors : dict, optional
@@ -35,8 +37,19 @@ def fit_zarr(source: Source, **options: Any) -> Fit:
         Centre each gene's prior on its mean count over the mean capture.
     expression_anchor_sigma : float, default 0.3
         That prior's sd, in log mu.
-    layer : str, default "X"
-        Where the counts are: "X", "raw", a layer's name, or a path such as "layers/counts".
+    layer : str, optional
+        Where the counts are: "X", "raw", a layer's name or a path in the file. Found by default.
+    cells : mask, list of names, or {obs column: allowed values}, optional
+        The cells to fit. By default all but repeats, read-count assays and stray organisms.
+    genes : mask or list of names, optional
+        The genes to report. All of them inform capture.
+    missing_genes : "auto", "zero" or "unmeasured", default "auto"
+        What a gene is in a file that lacks it.
+    measured : (obs column, mask), optional
+        For one joined store: a DataFrame of datasets x genes that says what each dataset
+        measured, or the key in `varm` of a DataFrame with a column per dataset.
+    storage_options : dict, optional
+        For URLs, such as {"anon": True}. They never reach a result or a log.
     min_counts : int, optional
         The least library size of a cell: by default 1, or the knee in raw droplets.
     client : Client or str, optional
@@ -57,10 +70,12 @@ def fit_zarr(source: Source, **options: Any) -> Fit:
         For anything that the caller can mend.
     """
     chosen = FitOptions.parse(options)
-    with surveyed(source, chosen, sampling=True) as (job, census, progress):
+    with surveyed(source, chosen, fitting=True) as (job, census, progress):
         model = _model(census, chosen)
-        width = census.population.choice.width
-        sample = as_population(job, census.sample, width) if census.sample else None
+        sample = None
+        if census.sample.blocks:
+            sample = as_population(job, census.sample, census.population)
+            census.sample.blocks.clear()  # the workers have them now
         outcome = run_rounds(job, model, census.population, sample, progress)
     result = _result(census, outcome, chosen)
     if not outcome.converged:
@@ -76,7 +91,7 @@ fit = fit_zarr
 
 def _model(census: Census, options: FitOptions) -> NegativeBinomial:
     statistics, scale = census.population.statistics, census.scale
-    if objection := scale.objection(statistics.library_size_n):
+    if objection := scale.objection(statistics):
         raise InputError(objection)
     if options.expression_anchor and scale.units == RELATIVE:
         raise InputError(
@@ -92,7 +107,7 @@ def _model(census: Census, options: FitOptions) -> NegativeBinomial:
 def _result(census: Census, outcome: Outcome, options: FitOptions) -> Fit:
     statistics, scale = census.population.statistics, census.scale
     anchor_g = mean_anchors(statistics, scale)[0]
-    saturated_n = scale.saturated(statistics.library_size_n)
+    saturated_n = scale.saturated(statistics)
     if saturated_n.any():
         census.notes.append(
             f"Cells with more counts than total_mrna are held at a capture of 1 and flagged as "

@@ -7,10 +7,16 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from distributed import Client
 
+from scribe_dist.anchors import suitability
+from scribe_dist.anchors.cells import TOTALS_COLUMNS
+from scribe_dist.anchors.choosing import as_list, spelling
+from scribe_dist.anchors.missing import AUTO, MISSING_GENES
 from scribe_dist.anchors.organism import ORGANISMS, organism_named
-from scribe_dist.anchors.total import ScaleOptions
+from scribe_dist.anchors.total import SUSPENSION, ScaleOptions
+from scribe_dist.atlas.formats.contract import Wanted
 from scribe_dist.errors import InputError, check_choice, check_flag, check_integer, check_number
 
 DEFAULT_ANCHOR_SIGMA = 0.3
@@ -22,7 +28,12 @@ class SurveyOptions:
     variable_capture: bool = True
     priors: Mapping[str, Any] | None = None
     layer: str | None = None
+    cells: Any = None
+    genes: Any = None
     min_counts: int | None = None
+    missing_genes: str = AUTO
+    measured: tuple[str, pd.DataFrame | str] | None = None
+    storage_options: Mapping[str, Any] | None = dataclasses.field(default=None, repr=False)
     client: Client | str | None = None
     out: str | os.PathLike[str] | None = None
     overwrite: bool = False
@@ -45,12 +56,44 @@ class SurveyOptions:
         check_integer("seed", self.seed, 0)
         if self.min_counts is not None:
             check_integer("min_counts", self.min_counts, 1)
+        check_choice("missing_genes", self.missing_genes, MISSING_GENES)
+        if not isinstance(self.layer, str | None):
+            raise InputError(f"layer must be a name or a path in the file, not {self.layer!r}.")
+        if isinstance(self.genes, Mapping):
+            raise InputError("`genes` must be a boolean mask or a list of names.")
+        match self.measured:
+            case None | (str(), str() | pd.DataFrame()):
+                pass
+            case _:
+                raise InputError(
+                    "measured must be (the obs column of datasets, a DataFrame of datasets x genes "
+                    "or a key of varm)."
+                )
+        if not isinstance(self.storage_options, Mapping | None):
+            raise InputError('storage_options must be a dict, such as {"anon": True}.')
         if not isinstance(self.priors, Mapping | None):
             raise InputError('priors must be a dict, such as {"organism": "human"}.')
         for key in self.priors or ():
             check_choice("key of priors", key, sorted(self.PRIORS))
         if self.scale.eta_capture and not self.variable_capture:
             raise InputError("eta_capture is a prior on capture: it needs variable_capture=True.")
+
+    @property
+    def wanted(self) -> Wanted:
+        """What these options need of each file's tables."""
+        datasets, mask = self.measured or (None, None)
+        obs = {
+            *TOTALS_COLUMNS,
+            *suitability.COLUMNS,
+            SUSPENSION,
+            *self._conditions,
+            *filter(None, [datasets]),
+        }
+        return Wanted(obs, mask if isinstance(mask, str) else None)
+
+    @property
+    def _conditions(self) -> Mapping[str, Any]:
+        return self.cells if isinstance(self.cells, Mapping) else {}
 
     @property
     def scale(self) -> ScaleOptions:
@@ -66,6 +109,12 @@ class SurveyOptions:
         return {
             "variable_capture": variable_capture,
             "priors": {"organism": organism, "eta_capture": eta_capture and list(eta_capture)},
+            # A mask or a list of names shows in `excluded`.
+            "cells": {
+                name: list(map(spelling, as_list(v))) for name, v in self._conditions.items()
+            },
+            "missing_genes": self.missing_genes,
+            "measured": self.measured and self.measured[0],
             "min_counts": self.min_counts and int(self.min_counts),
             "seed": int(self.seed),
         }

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from dask.system import CPU_COUNT
+
 from scribe_dist.anchors.scale import mean_anchors
 from scribe_dist.api.census import surveyed
 from scribe_dist.api.options import SurveyOptions
+from scribe_dist.api.record import Census
 from scribe_dist.atlas.source import Source
 from scribe_dist.results.result import Survey
 
@@ -16,20 +19,31 @@ def survey(source: Source, **options: Any) -> Survey:
     `expression_anchor_sigma` and `priors["odds_ratio"]`.
     """
     chosen = SurveyOptions.parse(options)
-    with surveyed(source, chosen, sampling=False) as (_, census, _):
+    with surveyed(source, chosen, fitting=False) as (_, census, _):
         statistics = census.population.statistics
-    if objection := census.scale.objection(statistics.library_size_n):
+    if objection := census.scale.objection(statistics):
         census.notes.append(f"A fit would be refused. {objection}")
     anchor_g, anchor_cv_g = mean_anchors(statistics, census.scale)
     genes = {
         "total_counts": statistics.total_counts_g,
         "n_cells": statistics.n_cells_g,
-        "mean": statistics.total_counts_g / statistics.n_cells,
+        "mean": statistics.total_counts_g / statistics.n_measuring_g,
         "variance": statistics.variance_g,
         "anchor": anchor_g,
         "anchor_cv": anchor_cv_g,
     }
-    result = Survey(census.genes(genes), census.cells({}), census.attrs(chosen))
+    needs = {
+        "fit_memory_bytes": _memory_for_a_fit(census),
+        "fit_scratch_bytes": census.scratch_bytes,
+    }
+    result = Survey(census.genes(genes), census.cells({}), census.attrs(chosen) | needs)
     if chosen.out is not None:
         result.save(chosen.out, chosen.overwrite)
     return result
+
+
+def _memory_for_a_fit(census: Census) -> int:
+    """On this machine, without a cluster. The terms are fitted to docs/benchmarks.md."""
+    n_cells, n_genes = census.atlas.n_cells, len(census.atlas.var)
+    n_threads = min(CPU_COUNT, len(census.population.shards))
+    return int(6e8 + 1e8 * n_threads + 400 * n_cells + 5_000 * n_genes)

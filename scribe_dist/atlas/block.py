@@ -10,6 +10,7 @@ from scipy import sparse
 COUNT_BITS = 6
 COUNT_LIMIT = 1 << COUNT_BITS
 GAP_LIMIT = 1 << (16 - COUNT_BITS)
+UNKNOWN = -1
 
 
 class Block(NamedTuple):
@@ -24,6 +25,7 @@ class Block(NamedTuple):
     n_words_n: np.ndarray
     n_wide_n: np.ndarray
     library_size_n: np.ndarray
+    """It is `UNKNOWN` for an excluded cell whose values are not counts."""
 
     @property
     def n_cells(self) -> int:
@@ -36,8 +38,8 @@ class Block(NamedTuple):
     def select(self, kept_n: np.ndarray) -> "Block":
         words, wide = self.words, self.wide
         if self.n_words_n[~kept_n].any():
-            words = words[np.repeat(kept_n, self.n_words_n)]
-            wide = wide[np.repeat(kept_n, self.n_wide_n)]
+            words = _runs(words, self.n_words_n, kept_n)
+            wide = _runs(wide.ravel(), 2 * self.n_wide_n, kept_n).reshape(-1, 2)
         return Block(words, wide, *(per_cell[kept_n] for per_cell in self[2:]))
 
     def with_gene(self, gene: int, count_n: np.ndarray) -> "Block":
@@ -51,6 +53,9 @@ class Block(NamedTuple):
             self.n_wide_n + present_n,
             self.library_size_n + count_n,
         )
+
+    def has_count_g(self, n_genes: int) -> np.ndarray:
+        return _genes_seen(self.words, self.wide, self.n_words_n, n_genes)
 
     def to_csr(self, n_genes: int) -> sparse.csr_array:
         indptr = np.concatenate([[0], np.cumsum(self.n_words_n)])
@@ -102,6 +107,35 @@ def _pack(
     for n in range(n_cells):
         n_words_n[n] = indptr[n + 1] - indptr[n]
     return wide[:cursor].copy(), n_words_n, n_wide_n, library_size_n
+
+
+@numba.njit(nogil=True, cache=True)
+def _runs(values: np.ndarray, length_n: np.ndarray, kept_n: np.ndarray) -> np.ndarray:
+    out = np.empty((length_n * kept_n).sum(), values.dtype)
+    start = stored = np.uint64(0)
+    for n in range(len(length_n)):
+        length = np.uint64(length_n[n])
+        if kept_n[n]:
+            for offset in range(length):
+                out[stored + offset] = values[start + offset]
+            stored += length
+        start += length
+    return out
+
+
+@numba.njit(nogil=True, cache=True)
+def _genes_seen(
+    words: np.ndarray, wide: np.ndarray, n_words_n: np.ndarray, n_genes: int
+) -> np.ndarray:
+    seen_g = np.zeros(n_genes, np.bool_)
+    start = cursor = 0
+    for n_words in n_words_n:
+        gene = 0
+        for word in words[start : start + n_words]:
+            gene, _, cursor = decode(word, wide, gene, cursor)
+            seen_g[np.uint64(gene)] = True
+        start += n_words
+    return seen_g
 
 
 @numba.njit(nogil=True, cache=True)

@@ -1,21 +1,20 @@
-"""Check every stored value of some CSR rows, tidy them, and pack them as a block."""
+"""The limits on a matrix, and the checks of its structure and of every stored value."""
 
 from typing import NamedTuple
 
 import numba
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numpy.typing import DTypeLike
 
-from scribe_dist.atlas.block import Block, pack
 from scribe_dist.errors import InputError
 
-MAX_COUNT = 2**30
+MAX_CELLS, MAX_GENES, MAX_ENTRIES_PER_CELL, MAX_COUNT = 10**9, 10**6, 2 * 10**6, 2**30
 REWRITE = "The matrix is damaged: copy it again, or write it anew from its source."
 RAW_COUNTS = "Only raw counts can be used, not normalized, scaled or imputed values."
 
 
 class Rows(NamedTuple):
-    """Unchecked rows; `indptr` starts at 0 and `first` is the first one's place in the atlas."""
+    """Unchecked rows; `indptr` starts at 0 and `first` is the first one's place in its matrix."""
 
     first: int
     indptr: np.ndarray
@@ -24,7 +23,42 @@ class Rows(NamedTuple):
 
 
 class EntryError(InputError):
-    """A bad entry, by position: `args` are the cell, the gene or None, the fault and the mend."""
+    """A bad entry, by position: `args` are the cell, the gene or None, the fault and the mend.
+
+    Once it leaves its matrix, the number of the file comes first.
+    """
+
+
+def check_shape(shape: tuple[int, int], place: str) -> None:
+    n_cells, n_genes = shape
+    if n_cells < 1 or n_genes < 1:
+        raise InputError(f"{place} is empty: {n_cells} cells by {n_genes} genes.")
+    if n_genes > MAX_GENES:
+        raise InputError(
+            f"{place} has {n_genes:,} genes, above the limit of {MAX_GENES:,}. "
+            "Cells must be the rows: transpose it if they are not."
+        )
+    if n_cells > MAX_CELLS:
+        raise InputError(f"{place} has {n_cells:,} cells, above the limit of {MAX_CELLS:,}.")
+
+
+def check_values(dtype: DTypeLike, place: str) -> None:
+    if np.dtype(dtype).kind not in "biuf":
+        raise InputError(f"{place} holds {dtype} values, not counts. {RAW_COUNTS}")
+
+
+def check_row_lengths(offsets: np.ndarray, place: str) -> None:
+    length_n = np.diff(offsets)
+    if length_n.max() > MAX_ENTRIES_PER_CELL:
+        raise InputError(
+            f"Row {length_n.argmax()} of {place} has {length_n.max():,} stored entries, above the "
+            f"limit of {MAX_ENTRIES_PER_CELL:,} for a cell. {REWRITE}"
+        )
+
+
+def check_cell_indices(cells: np.ndarray, n_cells: int, place: str) -> None:
+    if cells.size and not 0 <= cells.min() <= cells.max() < n_cells:
+        raise InputError(f"A cell index of {place} is out of range. {REWRITE}")
 
 
 def check_indptr(indptr: np.ndarray, n_cells: int, n_data: int, n_indices: int, place: str) -> None:
@@ -45,46 +79,40 @@ def check_indptr(indptr: np.ndarray, n_cells: int, n_data: int, n_indices: int, 
     raise InputError(f"The indptr of {place} is broken: {fault}. {REWRITE}")
 
 
-def to_block(rows: Rows, n_genes: int) -> Block:
-    """Repeated entries are added up and stored zeros are dropped, as scipy reads them."""
-    indptr, indices, data = rows.indptr.astype(np.int64), _native(rows.indices), _native(rows.data)
-    valid, tidy = _inspect(indptr, indices, data, n_genes)
-    if not valid:
-        _raise_first_fault(Rows(rows.first, indptr, indices, data), n_genes)
-    if not tidy:
-        indptr, indices, data = _tidy(indptr, indices, data, n_genes)
-        if data.max(initial=0) > MAX_COUNT:
-            _raise_first_fault(Rows(rows.first, indptr, indices, data), n_genes)
-    return pack(indptr, indices, data)
-
-
-def _native(array: np.ndarray) -> np.ndarray:
+def native(array: np.ndarray) -> np.ndarray:
     """The same values in a type that numba compiles."""
     dtype = {"b1": "u1", "f2": "f4", "f16": "f8"}.get(array.dtype.str[1:], array.dtype.str[1:])
     return np.ascontiguousarray(array, dtype)
 
 
-def _raise_first_fault(rows: Rows, n_genes: int) -> None:
-    data = rows.data
-    stray = (rows.indices < 0) | (rows.indices >= n_genes)
-    faults = [
-        (stray, "", REWRITE),
-        (~np.isfinite(data), "is not a finite number", RAW_COUNTS),
-        (data < 0, "is negative", RAW_COUNTS),
-        (data != np.floor(data), "is not a whole number", RAW_COUNTS),
-        (data > np.int64(MAX_COUNT), f"is above the limit of {MAX_COUNT:,}", RAW_COUNTS),
-    ]
-    is_bad, fault, mend = next(row for row in faults if row[0].any())
-    entry = int(is_bad.argmax())
-    cell = rows.first + int(np.searchsorted(rows.indptr, entry, side="right")) - 1
-    gene = int(rows.indices[entry])
-    if is_bad is stray:
-        raise EntryError(cell, None, f"gene index {gene} is out of range for {n_genes} genes", mend)
-    raise EntryError(cell, gene, f"the value {data[entry]!s} {fault}", mend)
+def first_non_count(values: np.ndarray) -> tuple[int, str] | None:
+    """A value that is no count, by its position, and what is wrong with it."""
+    for is_bad, fault in [
+        (~np.isfinite(values), "is not a finite number"),
+        (values < 0, "is negative"),
+        (values != np.floor(values), "is not a whole number"),
+        (values > np.int64(MAX_COUNT), f"is above the limit of {MAX_COUNT:,}"),
+    ]:
+        if is_bad.any():
+            return int(is_bad.argmax()), f"the value {values[is_bad.argmax()]!s} {fault}"
+    return None
+
+
+def check_entries(rows: Rows, n_genes: int) -> None:
+    """The slow check, which finds the place. `inspect` says whether it is needed."""
+
+    def cell_of(entry: int) -> int:
+        return rows.first + int(np.searchsorted(rows.indptr, entry, side="right")) - 1
+
+    if (strays := np.flatnonzero((rows.indices < 0) | (rows.indices >= n_genes))).size:
+        fault = f"gene index {rows.indices[strays[0]]} is out of range for {n_genes} genes"
+        raise EntryError(cell_of(strays[0]), None, fault, REWRITE)
+    if found := first_non_count(rows.data):
+        raise EntryError(cell_of(found[0]), int(rows.indices[found[0]]), found[1], RAW_COUNTS)
 
 
 @numba.njit(nogil=True, cache=True)
-def _inspect(
+def inspect(
     indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, n_genes: int
 ) -> tuple[bool, bool]:
     """Whether all entries are valid, and whether they are also sorted, single and nonzero."""
@@ -102,28 +130,3 @@ def _inspect(
         if 0 < start < indptr[n + 1]:
             descents -= indices[start] <= indices[start - 1]
     return valid, nonzero and descents == 0
-
-
-@numba.njit(nogil=True, cache=True)
-def _tidy(
-    indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, n_genes: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Add each row into a dense one, and read it back in order through a bitmap: no sorting."""
-    dense_g, seen = np.zeros(n_genes, np.int64), np.zeros(n_genes // 64 + 1, np.int64)
-    new_indptr = np.zeros(len(indptr), np.int64)
-    genes, counts = np.empty(len(data), np.int32), np.empty(len(data), np.int64)
-    stored = 0
-    for n in range(len(indptr) - 1):
-        for entry in range(indptr[n], indptr[n + 1]):
-            gene = np.int64(indices[entry])
-            dense_g[gene] += np.int64(data[entry])
-            seen[gene >> 6] |= np.int64(data[entry] != 0) << (gene & 63)
-        for group in range(len(seen) if indptr[n + 1] > indptr[n] else 0):
-            while seen[group]:
-                gene = 64 * np.int64(group) + trailing_zeros(seen[group])
-                seen[group] &= seen[group] - 1
-                genes[stored], counts[stored] = gene, dense_g[gene]
-                dense_g[gene] = 0
-                stored += 1
-        new_indptr[n + 1] = stored
-    return new_indptr, genes[:stored], counts[:stored]

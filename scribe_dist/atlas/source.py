@@ -1,71 +1,87 @@
-"""Open what the user passed as an atlas: its matrix, its names and what it says of itself."""
+"""Open what the user passed as one atlas: its files, one after another, over all their genes."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
+from glob import has_magic
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import anndata
 import numpy as np
 import pandas as pd
-import zarr
-from scipy import sparse
 
-from scribe_dist.atlas.checks import RAW_COUNTS, REWRITE, EntryError
-from scribe_dist.atlas.held import HeldMatrix
-from scribe_dist.atlas.parts import Matrix
-from scribe_dist.atlas.stored import StoredCsr, StoredDense
-from scribe_dist.errors import InputError, check_choice
+from scribe_dist.atlas.alignment import align
+from scribe_dist.atlas.checks import EntryError
+from scribe_dist.atlas.files import File, open_file
+from scribe_dist.atlas.formats.contract import Wanted
+from scribe_dist.atlas.storage.places import LocalPlace, Place, places_at
+from scribe_dist.errors import InputError
 
-Source = str | os.PathLike[str] | anndata.AnnData
-
-TOTALS_COLUMNS = ("total_counts", "n_counts", "nCount_RNA")
-ORGANISM_FIELDS = ("organism_ontology_term_id", "organism")
-OBS_COLUMNS = (*TOTALS_COLUMNS, *ORGANISM_FIELDS, "suspension_type")
-MAX_GENES = 1_000_000
+OneSource = str | os.PathLike[str] | anndata.AnnData
+Source = OneSource | Sequence[OneSource]
+OPEN_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
 class Atlas:
-    path: str | None
-    """The store's absolute path, or None for an `AnnData` in memory."""
-    layer: str
-    other_layers: list[str]
-    matrix: Matrix
-    obs: pd.DataFrame
-    """The cells' names, with those of `OBS_COLUMNS` that the file has."""
+    files: list[File]
     var: pd.DataFrame
-    uns: Mapping[str, Any]
+    """The genes, with `not_mrna` and, if known, `gene_id`, `symbol` and `highly_variable`."""
+    genes_of_file: list[np.ndarray]
+    is_collection: bool
+    """Whether it was given as a list or a glob, even one of a single file."""
 
-    def __post_init__(self) -> None:
-        n_cells, n_genes = self.matrix.shape
-        if not n_cells or not n_genes:
-            raise InputError(f"{self.place} is empty: {n_cells} cells by {n_genes} genes.")
-        if n_genes > MAX_GENES:
-            raise InputError(
-                f"{self.place} has {n_genes:,} genes, above the limit of {MAX_GENES:,}. "
-                "Cells must be the rows: transpose it if they are not."
-            )
-        if (len(self.obs), len(self.var)) != (n_cells, n_genes):
-            raise InputError(
-                f"{self.place} is {n_cells} by {n_genes}, but there are {len(self.obs)} cell names "
-                f"and {len(self.var)} gene names. {REWRITE}"
-            )
+    @cached_property
+    def rows(self) -> list[slice]:
+        """Those of each file."""
+        bounds = np.cumsum([0, *(file.matrix.shape[0] for file in self.files)]).tolist()
+        return [slice(*pair) for pair in pairwise(bounds)]
 
     @property
-    def place(self) -> str:
-        return f"{self.layer} in {self.path or 'the AnnData'}"
+    def n_cells(self) -> int:
+        return self.rows[-1].stop
 
     @property
-    def declared_organisms(self) -> list[str]:
-        for field in ORGANISM_FIELDS:
-            if field in self.obs and len(names := self.obs[field].dropna().unique()):
-                return sorted(map(str, names))
-            if isinstance(self.uns.get(field), str):
-                return [self.uns[field]]
-        return []
+    def file_n(self) -> np.ndarray:
+        sizes = [rows.stop - rows.start for rows in self.rows]
+        return np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+
+    @cached_property
+    def cell_names(self) -> pd.Index:
+        return pd.Index(np.concatenate([file.labels.obs.index for file in self.files]), object)
+
+    @cached_property
+    def order(self) -> np.ndarray | slice:
+        """The rows as the user has them. A view may have them in another order than its file."""
+        if all(file.labels.order is None for file in self.files):
+            return slice(None)
+        order = np.arange(self.n_cells)
+        for file, rows in zip(self.files, self.rows, strict=True):
+            if file.labels.order is not None:
+                order[rows] = rows.start + file.labels.order
+        return order
+
+    @property
+    def name(self) -> str:
+        return self.files[0].place if len(self.files) == 1 else f"these {len(self.files)} files"
+
+    def column(self, name: str) -> pd.Series | None:
+        """Of obs, and missing in the files that lack it; None if all do."""
+        tables = [file.labels.obs for file in self.files]
+        if not any(name in obs for obs in tables):
+            return None
+        pieces = [obs[name] if name in obs else pd.Series(np.nan, obs.index) for obs in tables]
+        if len(pieces) == 1:
+            return pieces[0]
+        return pd.Series(
+            np.concatenate([piece.to_numpy(object) for piece in pieces])
+        ).infer_objects()
 
     @contextmanager
     def naming_entries(self) -> Iterator[None]:
@@ -73,110 +89,51 @@ class Atlas:
         try:
             yield
         except EntryError as error:
-            cell, gene, fault, mend = error.args
-            where = f"cell {self.obs.index[cell]!r} (row {cell})"
-            if gene is not None:
-                where += f", gene {self.var.index[gene]!r} (column {gene})"
-            if mend == RAW_COUNTS and self.other_layers:
-                mend += f" If they are in {' or '.join(self.other_layers)}, name that as `layer`."
-            raise InputError(f"In {self.place}, at {where}: {fault}. {mend}") from None
+            raise self.files[error.args[0]].entry_error(*error.args[1:]) from None
 
 
-def open_atlas(source: Source, layer: str | None = None) -> Atlas:
+def open_atlas(
+    source: Source, layer: str | None, wanted: Wanted, storage_options: Mapping[str, Any]
+) -> Atlas:
+    is_list = isinstance(source, Sequence | Iterator | np.ndarray | pd.Series) and not isinstance(
+        source, str
+    )
+    given: list[Any] = list(source) if is_list else [source]  # type: ignore[arg-type]
+    if isinstance(source, np.ndarray) and source.ndim != 1:
+        given = [source]
+    sources = [found for each in given for found in _expand(each, storage_options)]
+    if not sources:
+        raise InputError("The list of sources is empty.")
+    if storage_options and all(isinstance(each, LocalPlace | anndata.AnnData) for each in sources):
+        raise InputError("storage_options are for URLs, and every source is local.")
+    uses = Counter(id(each) if isinstance(each, anndata.AnnData) else each for each in sources)
+    ((twice, n_uses),) = uses.most_common(1)
+    if n_uses > 1:
+        name = getattr(twice, "name", "An AnnData")
+        raise InputError(f"{name} is among the sources twice, and its cells would count twice.")
+
+    def opened(number: int) -> File:
+        name = f"AnnData {number + 1}" if is_list else "the AnnData"
+        return open_file(sources[number], name, layer, wanted)
+
+    if all(isinstance(each, LocalPlace | anndata.AnnData) for each in sources):
+        files = list(map(opened, range(len(sources))))
+    else:
+        with ThreadPoolExecutor(OPEN_AT_ONCE) as pool:
+            files = list(pool.map(opened, range(len(sources))))
+    return Atlas(files, *align(files), is_list or len(files) > 1 or _is_glob(given[0]))
+
+
+def _expand(source: Any, storage_options: Mapping[str, Any]) -> Sequence[Place | anndata.AnnData]:
     if isinstance(source, anndata.AnnData):
-        return _from_memory(source, layer)
+        return [source]
     if not isinstance(source, str | os.PathLike):
         raise InputError(
-            f"Pass the path of an AnnData Zarr store or an AnnData, not a {type(source).__name__}."
+            f"Pass a path, a URL or an AnnData, or a list of them, not a {type(source).__name__}."
         )
-    return _from_store(Path(source).expanduser().resolve(), layer)
+    return places_at(source, storage_options)
 
 
-def _find_layer(layer: str | None, keys: list[str], name: str) -> tuple[str, list[str]]:
-    """The key of the chosen matrix, and what to call the others."""
-    if not keys:
-        raise InputError(f"{name} holds no matrix: there is no X, no raw/X and no layer.")
-    by_name = {key.removeprefix("layers/").removesuffix("/X"): key for key in reversed(keys)}
-    wanted = "X" if layer is None else layer
-    if wanted not in keys:
-        check_choice("layer", wanted, sorted(by_name))
-        wanted = by_name[wanted]
-    return wanted, [repr(name) for name, key in by_name.items() if key != wanted]
-
-
-def _from_memory(adata: anndata.AnnData, layer: str | None) -> Atlas:
-    matrices = {"X": adata.X, "raw/X": None if adata.raw is None else adata.raw.X}
-    matrices |= {f"layers/{name}": adata.layers[name] for name in adata.layers if name is not None}
-    present = [key for key, matrix in matrices.items() if matrix is not None]
-    key, others = _find_layer(layer, present, "The AnnData")
-    if not (isinstance(matrices[key], np.ndarray) or sparse.issparse(matrices[key])):
-        raise InputError(
-            f"{key} of the AnnData is not in memory. Pass the path of its Zarr store, or "
-            "adata.to_memory()."
-        )
-    matrix = HeldMatrix(matrices[key], f"{key} in the AnnData")
-    obs = adata.obs[[column for column in OBS_COLUMNS if column in adata.obs]]
-    var = adata.raw.var if adata.raw and key == "raw/X" else adata.var
-    return Atlas(None, key, others, matrix, obs, var, adata.uns)
-
-
-def _from_store(path: Path, layer: str | None) -> Atlas:
-    root = _open_root(path)
-    keys = [key for key in ("X", "raw/X") if key in root]
-    keys += [f"layers/{name}" for name in sorted(root.get("layers", ()))]
-    key, others = _find_layer(layer, keys, str(path))
-    matrix = _open_matrix(root, str(path), key)
-    try:
-        obs = _read_frame(root["obs"], OBS_COLUMNS)
-        var = _read_frame(root["raw/var" if key == "raw/X" else "var"])
-        fields = [field for field in ORGANISM_FIELDS if f"uns/{field}" in root]
-        uns = {field: anndata.io.read_elem(root[f"uns/{field}"]) for field in fields}
-    except (KeyError, ValueError, RuntimeError, OSError) as error:
-        raise InputError(
-            f"Cannot read obs and var of {path} ({error!r}). Copy the store again, or write it "
-            "anew with a current anndata."
-        ) from error
-    return Atlas(str(path), key, others, matrix, obs, var, uns)
-
-
-def _open_root(path: Path) -> Any:
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Pass the path of an AnnData Zarr store.")
-    try:
-        # Consolidated metadata can outlive the arrays that it describes.
-        return zarr.open_group(path, mode="r", use_consolidated=False)
-    except (OSError, ValueError):
-        raise InputError(
-            f"{path} is not an AnnData Zarr store. Pass the folder that holds X, obs and var; "
-            "adata.write_zarr(path) makes one."
-        ) from None
-
-
-def _open_matrix(root: Any, store: str, key: str) -> Matrix:
-    element = root[key]
-    if isinstance(element, zarr.Array) and element.ndim == 2:
-        return StoredDense(store, key)
-    encoding = element.attrs.get("encoding-type")
-    if encoding != "csr_matrix":
-        raise InputError(
-            f"{key} in {store} is stored as {encoding}, and only CSR and dense matrices can be "
-            "streamed. Convert it with .tocsr() and write the store again."
-        )
-    n_cells, n_genes = element.attrs["shape"]
-    return StoredCsr(store, key, (n_cells, n_genes))
-
-
-def _read_frame(element: Any, wanted: tuple[str, ...] | None = None) -> pd.DataFrame:
-    """Read a table's index and the wanted columns; a million cells' others are slow to read."""
-    if isinstance(element, zarr.Array):  # before anndata 0.7 a table was one structured array
-        table = pd.DataFrame(element[:])
-        return table.set_index(table.columns[0]).rename(index=_text).rename_axis(None)
-    if wanted is None or element.attrs.get("encoding-version") != "0.2.0":
-        return anndata.io.read_elem(element)
-    index = pd.Index(anndata.io.read_elem(element[element.attrs["_index"]]))
-    columns = {name: anndata.io.read_elem(element[name]) for name in wanted if name in element}
-    return pd.DataFrame(columns, index=index)
-
-
-def _text(name: object) -> str:
-    return name.decode() if isinstance(name, bytes) else str(name)
+def _is_glob(source: Any) -> bool:
+    text = "" if isinstance(source, anndata.AnnData) else os.fspath(source)
+    return has_magic(text) and not text.startswith("http") and not Path(text).expanduser().exists()

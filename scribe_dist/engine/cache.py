@@ -1,8 +1,8 @@
 """A worker's packed blocks: a bounded few in memory, and the rest on its scratch disk."""
 
 import shutil
-import tempfile
 import threading
+import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -30,9 +30,11 @@ class BlockCache:
     """Every pass visits every block, so nothing is evicted: what does not fit is read again."""
 
     def __init__(self, scratch: str, memory_bytes: int = MEMORY_BYTES) -> None:
-        self._folder = Path(tempfile.mkdtemp(prefix="scribe-dist-", dir=scratch))
+        self._folder, self._disk_reserve = Path(scratch, f"scribe-dist-{uuid.uuid4().hex}"), 0.0
+        with suppress(OSError):  # on a full disk, every spill then fails too
+            self._folder.mkdir(0o700)
+            self._disk_reserve = DISK_RESERVE * shutil.disk_usage(self._folder).free
         self._memory_left = memory_bytes
-        self._disk_reserve = DISK_RESERVE * shutil.disk_usage(self._folder).free
         self._entries: dict[str, list[Block | Spilled]] = {}
         self._lock = threading.Lock()
 
@@ -42,12 +44,12 @@ class BlockCache:
             return [entry.load() if isinstance(entry, Spilled) else entry for entry in entries]
         return None
 
-    def put(self, key: str, blocks: list[Block]) -> None:
-        with suppress(OSError):
-            self._entries[key] = [
-                block if self._claim_memory(block.nbytes) else self._spill(block, f"{key}-{index}")
-                for index, block in enumerate(blocks)
-            ]
+    def put(self, key: str, blocks: list[Block], spills: bool = True) -> None:
+        if self._claim_memory(sum(block.nbytes for block in blocks)):
+            self._entries[key] = list(blocks)
+        elif spills:
+            with suppress(OSError):
+                self._entries[key] = [self._spill(b, f"{key}-{i}") for i, b in enumerate(blocks)]
 
     def close(self) -> None:
         self._entries.clear()

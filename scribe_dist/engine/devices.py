@@ -23,14 +23,14 @@ _COLLECTIVE_LOCK = threading.Lock()
 
 
 class DeviceCells:
-    def __init__(self, blocks: Sequence[Block], n_genes: int) -> None:
+    def __init__(self, blocks: Sequence[Block], n_genes: int, panel_n: np.ndarray) -> None:
         default = "numba" if jax.default_backend() == "cpu" else "xla"
         backend = dask.config.get("scribe-dist.kernels", default)
         check_choice("scribe-dist.kernels", backend, KERNELS)
         self._kernels = [KERNELS[backend](block, n_genes) for block in blocks]
         self._kernel_turn = _turn() if backend == "xla" else nullcontext()
         self._ends = np.cumsum([block.n_cells for block in blocks])
-        self._n_genes = n_genes
+        self._n_genes, self.panel_n = n_genes, panel_n
         self.library_size_n = np.concatenate([block.library_size_n for block in blocks])
 
     def gather(self, table_gk: np.ndarray, first_n: np.ndarray, width: int) -> np.ndarray:

@@ -10,7 +10,9 @@ from typing import Any, Self
 
 from distributed import Client, Future, as_completed, get_worker
 
-from scribe_dist.atlas.parts import Part, Reader
+from scribe_dist.atlas.checks import EntryError
+from scribe_dist.atlas.parts import Part
+from scribe_dist.atlas.recipes import Recipe
 from scribe_dist.engine.board import Board, run_sealed
 from scribe_dist.engine.workspace import Abandoned, Workspace, close_workspaces, workspace
 from scribe_dist.errors import InputError
@@ -24,14 +26,15 @@ class Shard:
 
     key: str
     rows: slice
-    reader: Reader | Future
+    recipe: Recipe | Future
     worker: str | None = None
     """Where it last ran, and so where its blocks are cached."""
 
 
 class Job:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, spills: bool = True) -> None:
+        """`spills` says whether blocks are worth keeping on disk."""
+        self._client, self._spills = client, spills
         self._name = uuid.uuid4().hex
         self._scattered: list[Future] = []
 
@@ -50,11 +53,13 @@ class Job:
 
     def distribute(self, parts: Sequence[Part]) -> list[Shard]:
         shards = [Shard(uuid.uuid4().hex, *part) for part in parts]
-        if parts[0].reader.in_memory:
-            futures = self._scatter([part.reader for part in parts])
+        if held := [
+            shard for shard, part in zip(shards, parts, strict=True) if part.recipe.in_memory
+        ]:
+            futures = self._scatter([shard.recipe for shard in held])
             holders = self._client.who_has(futures)
-            for shard, future in zip(shards, futures, strict=True):
-                shard.reader, shard.worker = future, next(iter(holders[future.key]), None)
+            for shard, future in zip(held, futures, strict=True):
+                shard.recipe, shard.worker = future, next(iter(holders[future.key]), None)
             self._scattered += futures
         return shards
 
@@ -70,8 +75,8 @@ class Job:
         pending = {}
         try:
             for index, shard in enumerate(shards):
-                call = (_call, _on_blocks, function, args[index], shard.key)
-                pending[self._submit(function.__name__, call, [shard.reader], shard.worker)] = index
+                call = (_call, _on_blocks, function, args[index], shard.key, self._spills)
+                pending[self._submit(function.__name__, call, [shard.recipe], shard.worker)] = index
             for future in as_completed(pending, loop=self._client.loop):
                 index = pending.pop(future)
                 shards[index].worker, result = _unwrap(future)
@@ -118,9 +123,21 @@ def _call(job: str, function: Callable[..., Any], *args: Any) -> tuple[str, Any]
 
 
 def _on_blocks(
-    space: Workspace, function: Callable[..., Any], args: tuple, key: str, reader: Reader
+    space: Workspace,
+    function: Callable[..., Any],
+    args: tuple,
+    key: str,
+    spills: bool,
+    recipe: Recipe,
 ) -> Any:
-    return function(space, space.blocks(key, reader), *args)
+    try:
+        blocks = space.blocks(key, recipe, spills)
+    except InputError as error:
+        address = get_worker().address
+        if isinstance(error, EntryError) or address.startswith("inproc"):
+            raise
+        raise InputError(f"On the worker {address}: {error}") from None
+    return function(space, blocks, *args)
 
 
 async def _close(job: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from scribe_dist.anchors.statistics import Statistics
 from scribe_dist.atlas.block import Block
-from scribe_dist.atlas.parts import Choice
+from scribe_dist.atlas.choice import Choice
 from scribe_dist.engine.board import from_wire, to_wire
 from scribe_dist.engine.devices import DeviceCells
 from scribe_dist.engine.jax_scope import jax_scope
@@ -73,7 +73,9 @@ def _local_steps(
 ) -> tuple[Arrays, int]:
     shards = [shard for shard in population.shards if population.choice.kept_n[shard.rows].any()]
     choices = [population.choice.within(shard.rows) for shard in shards]
-    args = [(model, version, part, choice) for part, choice in enumerate(choices)]
+    ends = np.cumsum([choice.kept_n.sum() for choice in choices])
+    panels = np.split(population.statistics.coverage.panel_n, ends[:-1])
+    args = [(model, version, part, choice, panels[part]) for part, choice in enumerate(choices)]
     results = {}
     for part, results[part] in job.each(shards, _local_step, args):
         progress.advance(int(choices[part].kept_n.sum()))
@@ -91,10 +93,16 @@ def _start(space: Workspace, model: Model, version: int, statistics: Statistics)
 
 
 def _local_step(
-    space: Workspace, blocks: list[Block], model: Model, version: int, part: int, choice: Choice
+    space: Workspace,
+    blocks: list[Block],
+    model: Model,
+    version: int,
+    part: int,
+    choice: Choice,
+    panel_n: np.ndarray,
 ) -> Arrays:
     with jax_scope():
-        cells = DeviceCells(choice.apply(blocks), choice.width)
+        cells = DeviceCells(choice.apply(blocks), choice.width, panel_n)
         summary, per_cell = model.local_step(space.shared(version), cells)
     space.tell("add", version=version, part=part, summary=to_wire(summary))
     return per_cell

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from scribe_dist.anchors.statistics import Accumulator, Statistics, summarize
-from scribe_dist.atlas.block import Block, concatenate
-from scribe_dist.atlas.parts import BLOCK_NONZEROS, Choice, HeldBlock, Part
+from scribe_dist.atlas.block import UNKNOWN, Block, concatenate
+from scribe_dist.atlas.choice import Choice
+from scribe_dist.atlas.parts import BLOCK_NONZEROS, Part
+from scribe_dist.atlas.recipes import HeldBlock
 from scribe_dist.engine.job import Job, Shard
 from scribe_dist.engine.workspace import Workspace
 from scribe_dist.progress import Progress
@@ -23,8 +25,26 @@ class Population(NamedTuple):
     statistics: Statistics
 
 
+class Sample(NamedTuple):
+    blocks: list[Block]
+    cells: np.ndarray
+    """Their places among the cells that are read."""
+
+
+class Scan(NamedTuple):
+    statistics: Statistics
+    """Of the chosen cells."""
+    sample: Sample
+    per_cell: dict[str, np.ndarray]
+    """Of all that were read."""
+    has_count: dict[int, np.ndarray]
+    """By file, the genes with a count in any cell that was read."""
+    packed_bytes: int
+
+
 def choose_sample(kept_n: np.ndarray, nonzeros: int, seed: int) -> np.ndarray:
     """Cells drawn evenly from all blocks, since atlases are sorted; none if passes are cheap."""
+    nonzeros = int(nonzeros * kept_n.mean())
     share = min(SAMPLE_SHARE, SAMPLE_CELLS / kept_n.sum(), SAMPLE_NONZEROS / max(nonzeros, 1))
     if nonzeros < LEAST_SAMPLED_NONZEROS or share * kept_n.sum() < LEAST_SAMPLE_CELLS:
         share = 0
@@ -37,35 +57,79 @@ def scan(
     choice: Choice,
     progress: Progress | None = None,
     sampled_n: np.ndarray | None = None,
-) -> tuple[Statistics, list[Block]]:
-    """The statistics of the chosen cells, and the sampled cells that have counts."""
-    accumulator, sample = Accumulator(choice.width), {}
+    file_n: np.ndarray | None = None,
+) -> Scan:
+    """`file_n` asks for `has_count`. The sample leaves out cells that have no counts."""
     if sampled_n is None:
         sampled_n = np.zeros_like(choice.kept_n)
-    args = [(choice.within(s.rows), sampled_n[s.rows][choice.kept_n[s.rows]]) for s in shards]
-    for index, (statistics, sample[index]) in job.each(shards, _survey, args):
-        accumulator.add(index, statistics)
+    args = [
+        (choice.within(s.rows), sampled_n[s.rows], None if file_n is None else file_n[s.rows])
+        for s in shards
+    ]
+    accumulator, packed_bytes = Accumulator(choice.width), 0
+    per_cell: dict[str, np.ndarray] = {
+        "library_size": np.empty(len(sampled_n), np.int64),
+        "n_genes": np.empty(len(sampled_n), np.int32),
+    }
+    samples: dict[int, Sample] = {}
+    has_count: dict[int, np.ndarray] = {}
+    for index, part in job.each(shards, _survey, args):
+        rows = shards[index].rows
+        accumulator.add(index, part.statistics)
+        samples[index] = Sample(part.sample.blocks, rows.start + part.sample.cells)
+        for name, values in part.per_cell.items():
+            per_cell[name][rows] = values
+        for file, has_count_g in part.has_count.items():
+            has_count[file] = has_count.get(file, False) | has_count_g
+        packed_bytes += part.packed_bytes
         if progress:
-            progress.advance(len(args[index][0].kept_n))
-    return accumulator.total(), [sample[index] for index in sorted(sample) if sample[index].n_cells]
+            progress.advance(rows.stop - rows.start)
+    blocks, cells = zip(*(samples[index] for index in sorted(samples)), strict=True)
+    sample = Sample([block for some in blocks for block in some], np.concatenate(cells))
+    return Scan(accumulator.total(), sample, per_cell, has_count, packed_bytes)
 
 
-def as_population(job: Job, sample: list[Block], n_genes: int) -> Population:
+def as_population(job: Job, sample: Sample, atlas: Population) -> Population:
     """The sample as a small atlas of its own, so that its rounds cost little on any cluster."""
-    batch_of_piece = np.cumsum([len(piece.words) for piece in sample]) // (2 * BLOCK_NONZEROS[1])
+    pieces = sample.blocks
+    batch_of_piece = np.cumsum([len(piece.words) for piece in pieces]) // (2 * BLOCK_NONZEROS[1])
     parts, n_cells = [], 0
     for batch in np.unique(batch_of_piece):
-        block = concatenate([sample[i] for i in np.flatnonzero(batch_of_piece == batch)])
+        block = concatenate([pieces[i] for i in np.flatnonzero(batch_of_piece == batch)])
         parts.append(Part(slice(n_cells, n_cells + block.n_cells), HeldBlock(block)))
         n_cells += block.n_cells
-    shards, everything = job.distribute(parts), Choice(np.ones(n_cells, bool), None, n_genes)
-    return Population(shards, everything, scan(job, shards, everything)[0])
+    shards, everything = job.distribute(parts), Choice(np.ones(n_cells, bool), atlas.choice.width)
+    statistics = scan(job, shards, everything).statistics
+    if partial := atlas.statistics.partial:
+        among_kept = np.cumsum(atlas.choice.kept_n)[sample.cells] - 1
+        statistics = statistics._replace(
+            partial=partial._replace(panel_n=partial.panel_n[among_kept])
+        )
+    return Population(shards, everything, statistics)
 
 
 def _survey(
-    _: Workspace, blocks: list[Block], choice: Choice, sampled_n: np.ndarray
-) -> tuple[Statistics, Block]:
-    blocks = choice.apply(blocks)
-    statistics = summarize(blocks, choice.width)
-    sample = Choice(sampled_n & (statistics.library_size_n > 0), None, choice.width).apply(blocks)
-    return statistics, concatenate(sample)
+    _: Workspace,
+    blocks: list[Block],
+    choice: Choice,
+    sampled_n: np.ndarray,
+    file_n: np.ndarray | None,
+) -> Scan:
+    chosen = choice.apply(blocks)
+    statistics = summarize(chosen, choice.width)
+    taken_n = sampled_n[choice.kept_n] & (statistics.library_size_n > 0)
+    taken = [concatenate(Choice(taken_n, choice.width).apply(chosen))] if taken_n.any() else []
+    size_n = np.concatenate([block.library_size_n for block in blocks])
+    n_genes_n = np.concatenate([block.n_words_n for block in blocks])
+    has_count: dict[int, np.ndarray] = {}
+    if file_n is not None:
+        last_cells = np.cumsum([block.n_cells for block in blocks]) - 1
+        for block, file in zip(blocks, file_n[last_cells].tolist(), strict=True):
+            has_count[file] = has_count.get(file, False) | block.has_count_g(choice.n_genes)
+    return Scan(
+        statistics,
+        Sample(taken, np.flatnonzero(choice.kept_n)[taken_n]),
+        {"library_size": size_n, "n_genes": np.where(size_n == UNKNOWN, UNKNOWN, n_genes_n)},
+        has_count,
+        sum(block.nbytes for block in blocks),
+    )

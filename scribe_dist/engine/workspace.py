@@ -9,7 +9,7 @@ from distributed import Worker, get_worker
 from distributed.utils import sync
 
 from scribe_dist.atlas.block import Block
-from scribe_dist.atlas.parts import Reader
+from scribe_dist.atlas.recipes import Recipe
 from scribe_dist.engine.cache import BlockCache
 
 
@@ -24,11 +24,11 @@ class Workspace:
         self._shared: tuple[int, Any] = (-1, None)
         self._lock = threading.Lock()
 
-    def blocks(self, key: str, reader: Reader) -> list[Block]:
+    def blocks(self, key: str, recipe: Recipe, spills: bool) -> list[Block]:
         blocks = self.cache.get(key)
         if blocks is None:
-            blocks = list(reader.blocks())
-            self.cache.put(key, blocks)
+            blocks = list(recipe.blocks())
+            self.cache.put(key, blocks, spills)
         return blocks
 
     def tell(self, action: str, **arguments: Any) -> Any:

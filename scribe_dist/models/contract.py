@@ -18,6 +18,10 @@ class Cells(Protocol):
     @property
     def library_size_n(self) -> np.ndarray: ...
 
+    @property
+    def panel_n(self) -> np.ndarray:
+        """Each cell's row in the coverage of the statistics: which genes it measured."""
+
     def gather(self, table_gk: np.ndarray, first_n: np.ndarray, width: int) -> np.ndarray:
         """Of each row n of counts @ table, the `width` columns from `first_n` on, in float32."""
 

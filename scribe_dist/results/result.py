@@ -3,6 +3,7 @@
 import html
 import os
 import textwrap
+from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -35,19 +36,25 @@ class Result:
         annotation.annotate(adata, self.genes, self.cells, prefix)
 
     def _facts(self) -> dict[str, str]:
-        attrs, excluded = self.attrs, self.cells["excluded"].to_series()
-        reasons = excluded[excluded != ""].value_counts()
-        cells = f"{len(excluded) - reasons.sum():,}"
-        if len(reasons):
-            counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
-            cells += f" of {len(excluded):,} (excluded: {counts})"
-        sizes = self.cells["library_size"].values[excluded.to_numpy() == ""]
+        attrs, files = self.attrs, self.attrs["files"]
+        where = f"{files[0]['source'] or 'an AnnData'}: {files[0]['layer_reason']}"
+        if len(files) > 1:
+            where = f"{len(files):,} files (see attrs['files'])"
+        sizes = self.cells["library_size"].values[self.cells["excluded"].values == ""]
+        low, median, high = np.quantile(sizes, [0.05, 0.5, 0.95])
         total = f", {attrs['total_mrna']:,.0f} in a cell" if attrs["total_mrna"] else ""
+        why = (
+            ""
+            if attrs["scale_reason"] == attrs["organism_reason"]
+            else f": {attrs['scale_reason']}"
+        )
         return {
-            "counts": f"{attrs['layer']} in {attrs['source'] or 'an AnnData'}",
-            "cells": f"{cells}, median library size {np.median(sizes):,.0f}",
-            "genes": f"{self.genes.sizes['gene']:,}",
-            "scale": f"{attrs['units']}{total}: {attrs['scale_reason']}",
+            "counts": f"{attrs['layer']} in {where}",
+            "cells": _tally(self.cells),
+            "genes": _tally(self.genes),
+            "depth": f"median {median:,.0f} counts, 90% of cells from {low:,.0f} to {high:,.0f}",
+            "organism": f"{attrs['organism'] or 'unknown'}: {attrs['organism_reason']}",
+            "scale": f"{attrs['units']}{total}{why}",
         }
 
     def _rows(self) -> list[tuple[str, str]]:
@@ -65,8 +72,8 @@ class Result:
             textwrap.fill(
                 text,
                 100,
-                initial_indent=f"  {label:<8}",
-                subsequent_indent=" " * 10,
+                initial_indent=f"  {label:<10}",
+                subsequent_indent=" " * 12,
                 break_long_words=False,
                 break_on_hyphens=False,
             )
@@ -87,6 +94,11 @@ class Survey(Result):
     """Library sizes, gene statistics and anchors, from one pass over the counts."""
 
     kind = "survey"
+
+    def _facts(self) -> dict[str, str]:
+        memory, scratch = (self.attrs[f"fit_{name}_bytes"] / 1e9 for name in ("memory", "scratch"))
+        needs = f"needs about {memory:.1f} GB of memory here, and {scratch:.1f} GB of scratch space"
+        return {**super()._facts(), "a fit": needs}
 
 
 @dataclass(repr=False, eq=False)
@@ -109,6 +121,15 @@ class Fit(Result):
             "converged {}" if self.attrs["converged"] else "NOT CONVERGED {}: do not rely on it"
         )
         return {"status": status.format(after), "model": ", ".join(model), **super()._facts()}
+
+
+def _tally(data: xr.Dataset) -> str:
+    reason_n = data["excluded"].values
+    reasons = Counter(reason_n[reason_n != ""])
+    if not reasons:
+        return f"{len(reason_n):,}"
+    counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
+    return f"{len(reason_n) - reasons.total():,} of {len(reason_n):,} (excluded: {counts})"
 
 
 def load(path: str | os.PathLike[str]) -> Result:

@@ -23,7 +23,7 @@ def write(
     attrs: dict[str, Any],
     overwrite: bool,
 ) -> None:
-    path = check_destination(out, overwrite, attrs["source"])
+    path = check_destination(out, overwrite, [file["source"] for file in attrs["files"]])
     root = xr.Dataset(attrs={**attrs, KIND: kind, "format_version": FORMAT_VERSION})
     encoding = {
         f"/{group}": {

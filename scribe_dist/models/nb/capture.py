@@ -36,12 +36,17 @@ MASS_TO_CDF = legendre.legval(
 class Shared(NamedTuple):
     sigma: float
     log_capture_j: Leaf
-    exposure_j: Leaf
-    """The log likelihood of a cell with no counts, at each node."""
+    exposure_pj: Leaf
+    """The log likelihood of a cell of each panel with no counts, at each node."""
 
 
 def fit_capture(
-    shared: Shared, library_size_n: Array, centre_n: Array, window_n: Array, gathered_nw: Array
+    shared: Shared,
+    library_size_n: Array,
+    centre_n: Array,
+    panel_n: Array,
+    window_n: Array,
+    gathered_nw: Array,
 ) -> tuple[dict, dict]:
     """`centre` is the prior's; `gathered` has the counts' terms at the nodes from `window` on."""
 
@@ -50,7 +55,7 @@ def fit_capture(
 
     nodes_wn = window_n + jnp.arange(WINDOW)[:, None]
     x_wn = shared.log_capture_j[0] + SPACING * nodes_wn
-    gene_terms_wn = gathered_nw.T - library_size_n * x_wn + shared.exposure_j[nodes_wn]
+    gene_terms_wn = gathered_nw.T - library_size_n * x_wn + shared.exposure_pj[panel_n, nodes_wn]
     # The log density is concave, so the nodes at which it still rises lie below the mode.
     rises_wn = (jnp.diff(own_terms(x_wn) + gene_terms_wn, axis=0) > 0) & (x_wn[1:] <= 0)
     best_n = rises_wn.sum(axis=0)

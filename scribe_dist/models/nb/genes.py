@@ -54,7 +54,7 @@ def optimize(
     q: Gaussian, hyper: Hyper, priors: Priors, summary: Summary, tolerance: float
 ) -> Optimum:
     """Fit the genes and what they share, and move both onto the scale that the priors choose."""
-    curves = likelihood.exposure_curves(summary.cells_j, summary.log_capture_j)
+    curves = likelihood.exposure_curves(summary.cells_kj, summary.log_capture_j)
     n_genes = len(summary.total_g)
     start = Ascent(
         q,
@@ -168,21 +168,23 @@ def _elbo(q: Gaussian, hyper: Hyper, priors: Priors, summary: Summary, curves: A
 
 @jax.jit
 def cell_tables(q: Gaussian, observed_g: Array, log_capture_j: Array) -> tuple[Array, Array]:
-    """The log likelihood per count of each gene, and per cell, at each capture node.
+    """The log likelihood of each gene, per count and per cell, at each capture node.
 
     They are derivatives of the genes' own objective, so both steps climb the same function.
     """
 
-    def objective(counts_jg: Array, cells_j: Array) -> Array:
-        no_rungs = jnp.zeros((0, len(observed_g))), jnp.zeros(0)
-        summary = Summary(jnp.zeros(len(observed_g)), *no_rungs, counts_jg, cells_j, log_capture_j)
-        curves = likelihood.exposure_curves(cells_j, log_capture_j)
+    by_node_jj = jnp.eye(len(log_capture_j))
+    curves = likelihood.exposure_curves(by_node_jj, log_capture_j)
+
+    def objective(counts_jg: Array, cells_jg: Array) -> Array:
+        no_counts = jnp.zeros(len(observed_g)), jnp.zeros((0, len(observed_g))), jnp.zeros(0)
+        summary = Summary(*no_counts, counts_jg, by_node_jj, cells_jg, log_capture_j)
         return jnp.sum(likelihood.expected_log_likelihood(q, summary, curves) * observed_g)
 
-    counts_jg = jnp.zeros((len(log_capture_j), len(observed_g)))
-    table_jg, exposure_j = jax.grad(objective, (0, 1))(counts_jg, jnp.zeros_like(log_capture_j))
+    nothing_jg = jnp.zeros((len(log_capture_j), len(observed_g)))
+    table_jg, exposure_jg = jax.grad(objective, (0, 1))(nothing_jg, nothing_jg)
     # With log ν in it and a constant taken out, an entry is as small as the information in a
     # count. Float32 then serves a cell of a hundred million counts as well as one of a hundred.
     table_jg += log_capture_j[:, None]
     table_jg -= table_jg[len(log_capture_j) // 2]
-    return table_jg.T.astype(jnp.float32), exposure_j
+    return table_jg.T.astype(jnp.float32), exposure_jg.T

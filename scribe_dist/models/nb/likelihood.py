@@ -48,8 +48,9 @@ class Summary(NamedTuple):
     log_rung_i: Leaf
     counts_jg: Leaf
     """Σ_c u_gc B_j(log ν_c)."""
-    cells_j: Leaf
-    """Σ_c B_j(log ν_c)."""
+    cells_kj: Leaf
+    share_kg: Leaf
+    """With `cells`, the factors of Σ_c B_j(log ν_c) over the cells that measured each gene."""
     log_capture_j: Leaf
 
 
@@ -74,16 +75,23 @@ def rungs_on_lattice(histogram_gk: sparse.csr_array, log_rung_i: np.ndarray) -> 
     return np.ascontiguousarray((compact @ below_count_ki).T)
 
 
-def exposure_curves(cells_j: Array, log_capture_j: Array) -> Array:
+def factored(cells_pj: np.ndarray, measured_pg: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A summary's `cells` and `share`: by panel, or by node if there are fewer of those."""
+    if len(cells_pj) <= cells_pj.shape[1]:
+        return cells_pj, measured_pg.astype(float)
+    return np.eye(cells_pj.shape[1]), cells_pj.T @ measured_pg
+
+
+def exposure_curves(cells_kj: Array, log_capture_j: Array) -> Array:
     """Σ_c φ s(ν_c / φ) and its first two derivatives, on a fine grid of log φ.
 
-    All genes share this curve, so they look it up and take no logarithms of their own.
+    All genes share these curves, so they look them up and take no logarithms of their own.
     """
     phi_p = jnp.exp(jnp.arange(-LOG_PHI_REACH, LOG_PHI_REACH, LOG_PHI_STEP))
     ratio_jp = jnp.exp(log_capture_j)[:, None] / phi_p
     share_jp = ratio_jp / (1 + ratio_jp)
     terms = jnp.stack([jnp.log1p(ratio_jp), -share_jp, -(share_jp**2)])
-    return phi_p * jnp.cumsum((cells_j[:, None] * terms).sum(axis=1), axis=0)
+    return phi_p * jnp.cumsum(cells_kj @ terms, axis=0)
 
 
 def expected_log_likelihood(
@@ -102,7 +110,7 @@ def expected_log_likelihood(
         summary.total_g * q.mean_2g[0]
         + softplus_sum(summary.rungs_ig, summary.log_rung_i, log_r_qg)
         - softplus_sum(summary.counts_jg, summary.log_capture_j, log_phi_qg)
-        - _expected_exposure(q, curves[:1], rule)[0]
+        - _expected_exposure(q, curves[:1], summary.share_kg, rule)[0]
     )
 
 
@@ -111,7 +119,7 @@ def expected_derivatives(q: Gaussian, summary: Summary, curves: Array) -> tuple[
     log_r_qg, log_phi_qg = _quadrature_points(q, FINE)
     rung_slope, rung_bend = _softplus_derivatives(summary.rungs_ig, summary.log_rung_i, log_r_qg)
     slope, bend = _softplus_derivatives(summary.counts_jg, summary.log_capture_j, log_phi_qg)
-    exposure, exposure_slope, exposure_bend = _expected_exposure(q, curves, FINE)
+    exposure, exposure_slope, exposure_bend = _expected_exposure(q, curves, summary.share_kg, FINE)
     gradient_2g = jnp.stack(
         [summary.total_g + rung_slope - exposure, rung_slope - slope - exposure_slope]
     )
@@ -130,14 +138,19 @@ def _quadrature_points(q: Gaussian, rule: Rule) -> tuple[Array, Array]:
     )
 
 
-def _expected_exposure(q: Gaussian, curves: Array, rule: Rule) -> Array:
+def _expected_exposure(q: Gaussian, curves: Array, share_kg: Array, rule: Rule) -> Array:
     """E[μ curve(log φ)]: the factor μ integrates exactly, and shifts log φ by the covariance."""
     log_phi_qg = _quadrature_points(q, rule)[1] + q.covariance_22g[0, 1]
-    position = ((log_phi_qg + LOG_PHI_REACH) / LOG_PHI_STEP).clip(0, curves.shape[1] - 2)
+    position = ((log_phi_qg + LOG_PHI_REACH) / LOG_PHI_STEP).clip(0, curves.shape[2] - 2)
     left = position.astype(jnp.int32)
-    values = jnp.stack(
-        [curve[left] + (position - left) * (curve[left + 1] - curve[left]) for curve in curves]
-    )
+
+    def read(curve_kp: Array) -> Array:
+        values_kqg = curve_kp[:, left] + (position - left) * (
+            curve_kp[:, left + 1] - curve_kp[:, left]
+        )
+        return (share_kg[:, None] * values_kqg).sum(axis=0)
+
+    values = jnp.stack([read(curve_kp) for curve_kp in curves])
     mean_mu_g = jnp.exp(q.mean_2g[0] + q.covariance_22g[0, 0] / 2)
     return mean_mu_g * (rule.weights[:, None] * values).sum(axis=1)
 

@@ -33,6 +33,7 @@ class State(NamedTuple):
     hyper: Hyper
     priors: Priors
     total_g: np.ndarray
+    measured_pg: np.ndarray
     rungs_ig: np.ndarray
     log_factorials: float
     trail: Trail
@@ -46,17 +47,21 @@ class NegativeBinomial:
     log_rung_i: np.ndarray
     shared_phi: bool
     anchor_sigma: float | None
+    share_p: np.ndarray
+    """The part of a cell's mRNA that each panel measures."""
 
     @classmethod
     def for_atlas(
         cls, statistics: Statistics, scale: Scale, shared_phi: bool, anchor_sigma: float | None
     ) -> "NegativeBinomial":
         """`anchor_sigma` is None for no mean anchor."""
-        centre_n = np.log(scale.capture(statistics.library_size_n))
+        centre_n = np.log(scale.capture(statistics))
         below, above = capture.MARGINS if scale.sigma else (lattice.REACH, lattice.REACH)
         log_capture_j = lattice.nodes_covering(centre_n.min() - below, centre_n.max() + above)
         log_rung_i = likelihood.rung_nodes(statistics.histogram_gk.indices.max(initial=1))
-        return cls(scale, log_capture_j, log_rung_i, shared_phi, anchor_sigma)
+        return cls(
+            scale, log_capture_j, log_rung_i, shared_phi, anchor_sigma, statistics.coverage.share_p
+        )
 
     def start(self, statistics: Statistics, previous: State | None) -> State:
         histogram = statistics.histogram_gk
@@ -74,20 +79,24 @@ class NegativeBinomial:
         q, hyper = self._by_moments(statistics, priors) if previous is None else previous[1:3]
         rungs_ig = _padded(likelihood.rungs_on_lattice(histogram, self.log_rung_i))
         log_factorials = histogram.data @ gammaln(histogram.indices + 1.0)
-        n_genes = histogram.shape[0]
-        return State(n_genes, q, hyper, priors, total_g, rungs_ig, log_factorials, Trail(), None)
+        of_counts = total_g, _padded(statistics.coverage.measured_pg, "edge"), rungs_ig
+        return State(
+            histogram.shape[0], q, hyper, priors, *of_counts, log_factorials, Trail(), None
+        )
 
     def broadcast(self, state: State) -> tuple[np.ndarray, np.ndarray] | None:
         if not self.scale.sigma:
             return None
         tables = genes.cell_tables(state.q, state.priors.observed_g, self.log_capture_j)
-        table_gj, exposure_j = jax.device_get(tables)
-        return table_gj[: state.n_genes], exposure_j
+        table_gj, exposure_gj = jax.device_get(tables)
+        return table_gj[: state.n_genes], state.measured_pg @ exposure_gj
 
     def local_step(self, shared: Any, cells: Cells) -> tuple[Arrays, Arrays]:
         nodes_j, library_size_n = self.log_capture_j, cells.library_size_n.astype(float)
         # A total of one molecule saturates every cell, which is the model without capture.
-        centre_n = np.log(library_size_n / (self.scale.total_mrna or 1))
+        centre_n = np.log(
+            library_size_n / self.share_p[cells.panel_n] / (self.scale.total_mrna or 1)
+        )
         # A saturated cell is held at ν = 1, and has no say in the common scale.
         held_n = (centre_n > 0) | (shared is None)
         held_x = np.minimum(centre_n[held_n], 0)
@@ -95,23 +104,26 @@ class NegativeBinomial:
         first_n, weights_ns = np.empty(len(held_n), np.int32), np.empty((len(held_n), STENCIL))
         sums = {"elbo": 0.0, "offset": 0.0}
         if shared is not None:
-            table_gj, exposure_j = shared
+            table_gj, exposure_pj = shared
             window_n = lattice.first_node(centre_n, nodes_j, capture.WINDOW, capture.WINDOW_BELOW)
             per_cell, sums = cells.map(
                 capture.fit_capture,
-                capture.Shared(self.scale.sigma, nodes_j, exposure_j),
+                capture.Shared(self.scale.sigma, nodes_j, exposure_pj),
                 library_size_n,
                 centre_n,
+                cells.panel_n,
                 window_n,
                 cells.gather(table_gj, window_n, capture.WINDOW),
             )
             first_n, weights_ns = per_cell.pop("first"), per_cell.pop("weights")
         first_n[held_n], weights_ns[held_n] = lattice.stencil(held_x, nodes_j)
         per_cell["log_capture"][held_n] = held_x[:, None]
-        nodes_ns = first_n[:, None] + np.arange(STENCIL)
+        cells_pj = np.zeros((len(self.share_p), len(nodes_j)))
+        slots_ns = (cells.panel_n * len(nodes_j) + first_n)[:, None] + np.arange(STENCIL)
+        cells_pj.flat = np.bincount(slots_ns.ravel(), weights_ns.ravel(), cells_pj.size)
         summary = {
             "counts_gj": cells.scatter(weights_ns, first_n, len(nodes_j)),
-            "cells_j": np.bincount(nodes_ns.ravel(), weights_ns.ravel(), len(nodes_j)),
+            "cells_pj": cells_pj,
             "free": np.sum(~held_n),
             "offset": sums["offset"],
             "elbo": sums["elbo"] + library_size_n[held_n] @ held_x,
@@ -169,12 +181,14 @@ class NegativeBinomial:
         # The basis sums to 1, so this removes the rounding of float32 sums from each gene's total.
         counts_jg *= state.total_g / np.maximum(counts_jg.sum(axis=0), 0.5)
         of_counts = state.total_g, state.rungs_ig, self.log_rung_i
-        return Summary(*of_counts, counts_jg, summary["cells_j"], self.log_capture_j)
+        of_cells = likelihood.factored(summary["cells_pj"], state.measured_pg)
+        return Summary(*of_counts, counts_jg, *of_cells, self.log_capture_j)
 
     def _by_moments(self, statistics: Statistics, priors: Priors) -> tuple[Gaussian, Hyper]:
-        capture_n = self.scale.capture(statistics.library_size_n)
+        capture_n = self.scale.capture(statistics)
         total_g = _padded(statistics.total_counts_g)
-        mean_g = (total_g + 0.5) / statistics.n_cells
+        n_cells_g = _padded(statistics.n_measuring_g, "edge")
+        mean_g = (total_g + 0.5) / n_cells_g
         excess_g = (_padded(statistics.variance_g) - mean_g) / mean_g**2
         inverse_r_g = (1 + excess_g) * capture_n.mean() ** 2 / np.mean(capture_n**2) - 1
         log_mu_g = np.asarray(priors.log_anchor_g)
@@ -184,7 +198,7 @@ class NegativeBinomial:
         centre = np.average(log_phi_g, weights=trust_g**2 + 1e-9 * priors.observed_g)
         log_phi_g = centre + (not self.shared_phi) * trust_g * (log_phi_g - centre)
 
-        variance_g = 1 / (statistics.n_cells + 1) + 0.5 / (total_g + 1)
+        variance_g = 1 / (n_cells_g + 1) + 0.5 / (total_g + 1)
         covariance_22g = np.diag([1, 0 if self.shared_phi else 1])[:, :, None] * variance_g
         observed = log_mu_g[priors.observed_g]
         hyper = Hyper(np.array([observed.mean(), centre, 0]), np.log([observed.std() + 0.2, 1]))

@@ -44,7 +44,7 @@ def integrate(
     slope_g = cross_g / phi_variance_g
     given_phi_22g = jnp.zeros_like(q.covariance_22g).at[0, 0].set(mu_variance_g - slope_g * cross_g)
     prior_mean_2g, prior_variance_2g = hierarchy.moments(hyper, priors)
-    curves = likelihood.exposure_curves(summary.cells_j, summary.log_capture_j)
+    curves = likelihood.exposure_curves(summary.cells_kj, summary.log_capture_j)
 
     def place(t: Array) -> Array:
         return log_phi_g + jnp.sqrt(phi_variance_g) * STRETCH * jnp.expm1(t / STRETCH)

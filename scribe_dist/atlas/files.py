@@ -1,0 +1,97 @@
+"""One file or object of an atlas, opened: its matrix of counts and what it says of itself."""
+
+import sys
+from typing import NamedTuple
+
+import anndata
+import numpy as np
+import pandas as pd
+
+from scribe_dist.atlas import features
+from scribe_dist.atlas.checks import RAW_COUNTS, REWRITE
+from scribe_dist.atlas.formats.contract import Candidate, Labels, Wanted
+from scribe_dist.atlas.formats.finding import find_counts
+from scribe_dist.atlas.formats.objects import object_candidates
+from scribe_dist.atlas.formats.opening import candidates_at
+from scribe_dist.atlas.layouts.contract import Matrix
+from scribe_dist.atlas.storage.places import Place
+from scribe_dist.errors import InputError
+
+
+class File(NamedTuple):
+    path: str | None
+    """Absolute, and without credentials; None for an `AnnData` in memory."""
+    name: str
+    layer: str
+    layer_reason: str
+    other_layers: list[str]
+    matrix: Matrix
+    labels: Labels
+
+    @property
+    def place(self) -> str:
+        return f"{self.layer} in {self.name}"
+
+    @property
+    def columns(self) -> np.ndarray:
+        """Where its genes are in its matrix."""
+        given = self.labels.columns
+        return np.arange(self.matrix.shape[1]) if given is None else given
+
+    def entry_error(self, cell: int, column: int | None, fault: str, mend: str) -> InputError:
+        where = f"cell {self.labels.obs.index[cell]!r} (row {cell})"
+        if column is not None:
+            where += (
+                f", gene {self.labels.var.index[self.columns == column][0]!r} (column {column})"
+            )
+        if mend == RAW_COUNTS and self.other_layers:
+            mend += f" If they are in {' or '.join(self.other_layers)}, name that as `layer`."
+        return InputError(f"In {self.place}, at {where}: {fault}. {mend}")
+
+
+def open_file(
+    source: Place | anndata.AnnData, name: str, layer: str | None, wanted: Wanted
+) -> File:
+    """`name` is what to call an object in memory."""
+    if isinstance(source, anndata.AnnData):
+        backing = source.filename and str(source.filename.resolve())
+        return _file(backing or None, backing or name, object_candidates(source), layer, wanted)
+    with candidates_at(source, layer) as candidates:
+        return _file(source.name, source.name, candidates, layer, wanted)
+
+
+def _file(
+    path: str | None, name: str, candidates: list[Candidate], layer: str | None, wanted: Wanted
+) -> File:
+    candidate, matrix, reason, others = find_counts(candidates, layer, name)
+    labels = candidate.labels(wanted)
+    file = File(path, name, candidate.key, reason, others, matrix, labels)
+    n_names = len(labels.obs), labels.n_columns or len(labels.var)
+    if n_names != matrix.shape:
+        mend = REWRITE
+        if n_names == matrix.shape[::-1]:
+            mend = "It is transposed: write it the other way round."
+        elif max(abs(np.subtract(n_names, matrix.shape))) == 1:
+            mend = "A list of names must have one line for each, and no header."
+        raise InputError(
+            f"{file.place} has {matrix.shape[0]:,} cells and {matrix.shape[1]:,} genes, but there "
+            f"are {n_names[0]:,} cell names and {n_names[1]:,} gene names. {mend}"
+        )
+    if not len(labels.var):
+        raise InputError(f"{file.place} has no genes. {labels.note}")
+    return file._replace(labels=labels._replace(var=_described(labels.var)))
+
+
+def _described(var: pd.DataFrame) -> pd.DataFrame:
+    """The few columns that matter, under fixed names. Hundreds of files share their strings."""
+
+    def shared(column: pd.Series | pd.Index) -> pd.Index:
+        return pd.Index(list(map(sys.intern, map(str, column.to_numpy(object)))), object)
+
+    described = pd.DataFrame({"not_mrna": pd.Categorical(features.not_mrna(var))})
+    for name, column in [("gene_id", features.identifiers(var)), ("symbol", features.symbols(var))]:
+        if column is not None:
+            described[name] = pd.Series(shared(column), dtype=object)
+    if "highly_variable" in var:
+        described["highly_variable"] = var["highly_variable"].isin([True]).to_numpy()
+    return described.set_axis(shared(var.index))
