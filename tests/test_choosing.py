@@ -1,5 +1,7 @@
 """Which cells and genes take part: by the user's choice, and by what a file says of them."""
 
+import inspect
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,6 +43,17 @@ def test_choosing_marker_genes_leaves_their_mu(store, fitted):
     assert set(others.excluded.values) == {"not chosen"}
     assert others.mu.isnull().all()
     assert "20 of 400 (excluded: 380 not chosen)" in repr(result)
+
+
+@pytest.mark.parametrize("method", ["write_zarr", "write_h5ad"])
+def test_columns_and_layers_that_are_stored_by_number(tmp_path, method):
+    obs = {"CD4/CD8": pd.array([1, 2, None, 1] * 10), "site": pd.array(["a", None] * 20, "string")}
+    write = getattr(named(np.log(COUNTS), obs=obs, layers={"raw/umi": COUNTS}), method)
+    if "compat" not in inspect.signature(write).parameters:
+        pytest.skip("this anndata does not write that layout")
+    write(tmp_path / "a", compat="0.14")
+    result = survey(tmp_path / "a", cells={"CD4/CD8": 1, "site": "a"})
+    np.testing.assert_array_equal(result.genes.total_counts, COUNTS[::4].sum(axis=0))
 
 
 def test_a_gene_answers_to_its_symbol():

@@ -45,9 +45,8 @@ def with_user_block(path):
     """As MuData writes its files."""
     with h5py.File(path, "w", userblock_size=512) as file:
         settings = {"compression": "gzip", "chunks": (64,)}
-        anndata.io.write_elem(file, "mod/rna", named(csr()))
-        anndata.io.write_elem(file, "mod/rna/X", csr(), dataset_kwargs=settings)
-        anndata.io.write_elem(file, "mod/adt", named(csr(DENSE + 1)))
+        anndata.io.write_elem(file, "mod", {"rna": named(csr()), "adt": named(csr(DENSE + 1))})
+        anndata.io.write_elem(file["mod/rna"], "X", csr(), dataset_kwargs=settings)
     return path
 
 

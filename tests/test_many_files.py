@@ -112,7 +112,7 @@ def test_a_tenth_of_the_genes_missing_from_two_thirds_of_the_cells(truth, thirds
     genes, true_g = result.genes, truth.var["true_mu"].to_numpy()
     assert [file["missing_genes"] for file in result.attrs["files"]] == [None, *["unmeasured"] * 2]
     np.testing.assert_array_equal(genes.n_cells_measured, np.where(IS_LACKED, 1_000, 3_000))
-    biases = [np.mean(np.log(genes.mu / true_g)[some]) for some in (IS_LACKED, ~IS_LACKED)]
+    biases = [np.log(genes.mu.values / true_g)[some].mean() for some in (IS_LACKED, ~IS_LACKED)]
     print("bias", biases)
     assert np.abs(biases).max() < 0.05
     assert np.mean(((genes.mu_lower < true_g) & (true_g < genes.mu_upper))[IS_LACKED]) > 0.88

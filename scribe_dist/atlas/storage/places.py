@@ -38,7 +38,7 @@ FSSPEC_NAMES = {
 RETRIES: Any = {"max_retries": 7, "retry_timeout": timedelta(minutes=3)}
 PATIENCE = {"timeout": timedelta(minutes=10), "read_timeout": timedelta(minutes=1)}
 DECODING_ERRORS = ValueError, KeyError, EOFError, struct.error, zlib.error, isal_zlib.error
-FAILURES: tuple[type[Exception], ...] = (BaseError, OSError, RuntimeError, *DECODING_ERRORS)
+FAILURES: Any = (BaseError, OSError, RuntimeError, *DECODING_ERRORS)
 PAGE_BYTES, PAGES_KEPT = 2**18, 64
 
 
