@@ -138,7 +138,7 @@ def test_a_file_of_nothing_suitable_gets_a_message(obs, message):
 
 def test_antibodies_and_spike_ins_are_not_mrna(adata, fitted):
     extra = np.random.default_rng(0).poisson(900, (adata.n_obs, 3)) + np.array([0, 0, 0.25])
-    counts = sparse.hstack([extra[:, :1], adata.X, extra[:, 1:]], "csr")
+    counts = sparse.csr_matrix(np.hstack([extra[:, :1], adata.X.toarray(), extra[:, 1:]]))
     kinds = ["Gene Expression"] * 401 + ["Antibody Capture"] * 2
     both = named(
         counts,

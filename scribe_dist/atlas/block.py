@@ -82,30 +82,39 @@ def decode(word: int, wide: np.ndarray, gene: int, cursor: int) -> tuple[Any, An
     return np.int64(wide[cursor, 0]), np.int64(wide[cursor, 1]), cursor + 1
 
 
+@numba.njit(inline="always")
+def _word(gap: Any, count: Any) -> Any:
+    return np.uint16((gap << COUNT_BITS | count) * ((gap < GAP_LIMIT) & (count < COUNT_LIMIT)))
+
+
 @numba.njit(nogil=True, cache=True)
 def _pack(
     indptr: np.ndarray, genes: np.ndarray, counts: np.ndarray, words: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    # The long loops have no branch and no carried gene, so that they vectorize.
+    later_genes, later_counts, later_words = genes[1:], counts[1:], words[1:]
+    for entry in range(len(later_words)):
+        gap = np.int32(later_genes[entry]) - np.int32(genes[entry])
+        later_words[entry] = _word(np.uint32(gap), np.int32(later_counts[entry]))
     n_cells = len(indptr) - 1
-    n_wide_n, library_size_n = np.zeros(n_cells, np.int32), np.zeros(n_cells, np.int64)
-    wide = np.empty((len(counts), 2), np.int32)
+    n_words_n, n_wide_n = np.empty(n_cells, np.int32), np.empty(n_cells, np.int32)
+    library_size_n, wide = np.empty(n_cells, np.int64), np.empty((len(counts), 2), np.int32)
     cursor = 0
     for n in range(n_cells):
-        previous, total, first = np.int64(0), np.int64(0), cursor
-        for entry in range(np.uint64(indptr[n]), np.uint64(indptr[n + 1])):
-            gene, count = np.int64(genes[entry]), np.int64(counts[entry])
-            if gene - previous < GAP_LIMIT and count < COUNT_LIMIT:
-                words[entry] = (gene - previous) << COUNT_BITS | count
-            else:
-                words[entry] = 0
-                wide[cursor, 0], wide[cursor, 1] = gene, count
+        start = indptr[n]
+        row = words[start : indptr[n + 1]]
+        if len(row):
+            row[0] = _word(np.uint32(genes[start]), np.int32(counts[start]))
+        total = n_wide = 0
+        for entry in range(len(row)):
+            total += row[entry] & COUNT_LIMIT - 1
+            n_wide += row[entry] == 0
+        for entry in range(len(row) if n_wide else 0):
+            if not row[entry]:
+                wide[cursor, 0], wide[cursor, 1] = genes[start + entry], counts[start + entry]
+                total += wide[cursor, 1]
                 cursor += 1
-            previous = gene
-            total += count
-        n_wide_n[n], library_size_n[n] = cursor - first, total
-    n_words_n = np.empty(n_cells, np.int32)
-    for n in range(n_cells):
-        n_words_n[n] = indptr[n + 1] - indptr[n]
+        n_words_n[n], n_wide_n[n], library_size_n[n] = len(row), n_wide, total
     return wide[:cursor].copy(), n_words_n, n_wide_n, library_size_n
 
 

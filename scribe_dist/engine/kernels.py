@@ -10,6 +10,7 @@ import numba
 import numpy as np
 from jax import Array
 from llvmlite import ir
+from numba.core.cgutils import alloca_once
 from numba.extending import intrinsic
 
 from scribe_dist.atlas.block import Block, decode
@@ -37,6 +38,16 @@ def _vectors(width: int) -> tuple[int, ...]:
     """A tuple's length is part of its numba type, so the kernel is compiled for this width."""
     assert width % LANES == 0
     return tuple(range(width // LANES))
+
+
+@intrinsic
+def _in_registers(_: Any, vectors: Any) -> Any:
+    """Room for that many vectors on the stack, which LLVM then keeps out of memory."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+        return alloca_once(builder, ir.FloatType(), size=LANES * len(vectors))
+
+    return numba.types.CPointer(numba.float32)(vectors), generate
 
 
 @intrinsic
@@ -74,13 +85,18 @@ def _gather(
     vectors: tuple[int, ...],
 ) -> None:
     start = cursor = 0
+    sums_w = numba.carray(_in_registers(vectors), LANES * len(vectors))
     for n, n_words in enumerate(n_words_n):
-        gene, row, first = 0, n * out_nw.shape[1], first_n[n]
+        gene, first = 0, first_n[n]
+        for w in range(LANES * len(vectors)):
+            sums_w[w] = 0
         for word in words[start : start + n_words]:
             gene, count, cursor = decode(word, wide, gene, cursor)
             entry = gene * table_gk.shape[1] + first
             for v in range(len(vectors)):
-                _add_scaled(out_nw, row + v * LANES, count, table_gk, entry + v * LANES)
+                _add_scaled(sums_w, v * LANES, count, table_gk, entry + v * LANES)
+        for w in range(LANES * len(vectors)):
+            out_nw[n, w] = sums_w[w]
         start += n_words
 
 
@@ -95,13 +111,16 @@ def _scatter(
     vectors: tuple[int, ...],
 ) -> None:
     start = cursor = 0
+    weights_w = numba.carray(_in_registers(vectors), LANES * len(vectors))
     for n, n_words in enumerate(n_words_n):
-        gene, row, first = 0, n * weights_nw.shape[1], first_n[n]
+        gene, first = 0, first_n[n]
+        for w in range(LANES * len(vectors)):
+            weights_w[w] = weights_nw[n, w]
         for word in words[start : start + n_words]:
             gene, count, cursor = decode(word, wide, gene, cursor)
             entry = gene * out_gk.shape[1] + first
             for v in range(len(vectors)):
-                _add_scaled(out_gk, entry + v * LANES, count, weights_nw, row + v * LANES)
+                _add_scaled(out_gk, entry + v * LANES, count, weights_w, v * LANES)
         start += n_words
 
 

@@ -2,6 +2,7 @@
 
 import pickle
 import time
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from scribe_dist.models.contract import Arrays, Conclusion, Model, Report
 from scribe_dist.progress import Progress
 
 MAX_SAMPLED_ROUNDS, MAX_PASSES = 15, 50
+FAST_CONTRACTION, LAST_FAST_MOVEMENT = 0.1, 3
 
 
 class Round(NamedTuple):
@@ -61,11 +63,20 @@ def run_rounds(
             history.append(
                 Round(elbo, report.movement, n_cells, n_workers, time.monotonic() - began)
             )
-            if report.movement <= 1:
+            if _has_settled(history):
                 break
     genes, attrs, shared = job.run(_conclude, model, version)
     cells = model.cell_variables(shared, per_cell)
-    return Outcome(genes, cells, attrs, history, count, converged=report.movement <= 1)
+    return Outcome(genes, cells, attrs, history, count, converged=_has_settled(history))
+
+
+def _has_settled(history: list[Round]) -> bool:
+    """Where every round has cut the movement tenfold, all later ones add up to a ninth of it."""
+    steps = [(one, next_) for one, next_ in pairwise(history) if one.n_cells == next_.n_cells]
+    is_fast = len(steps) >= 3 and all(
+        next_.movement <= FAST_CONTRACTION * one.movement for one, next_ in steps
+    )
+    return history[-1].movement <= (LAST_FAST_MOVEMENT if is_fast else 1)
 
 
 def _local_steps(

@@ -49,7 +49,7 @@ VARIABLES = {
         "nats",
         "Evidence lower bound, up to a constant; a sample's is scaled to the atlas.",
     ),
-    "movement": ("1", "How far the genes moved in the round; 1 or less is settled."),
+    "movement": ("1", "How far the genes moved in the round, in tolerances."),
     "n_workers": ("workers", "The number of workers that took part in the round."),
     "seconds": ("s", "The round's wall time."),
 }
