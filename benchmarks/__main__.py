@@ -9,7 +9,7 @@ import anndata
 import zarr
 
 import scribe_dist
-from benchmarks.data import CAPTURE_FOR_NONZEROS, in_every_layout, simulated
+from benchmarks.data import CAPTURE_FOR_NONZEROS, in_every_layout, simulated, tiny
 from benchmarks.measure import median_runs, print_table, run
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -32,18 +32,18 @@ def against_a_read(data, out, n_cells, nonzeros, repeats):
     runs = median_runs(
         repeats,
         read=partial(timed_inside, "readers", "plain", store),
-        imports=partial(run, "-c", "import scribe_dist; scribe_dist.fit"),
+        start_up=partial(fit, tiny(data), out),
         fit=partial(fit, store, out),
     )
-    read, imports, whole = (each.seconds for each in runs.values())
+    read, start_up, whole = (each.seconds for each in runs.values())
     stored = zarr.open_array(store, path="X/data", mode="r").shape[0]
     return {
         "Cells": f"{n_cells:,}",
         "Nonzeros per cell": f"{stored / n_cells:,.0f}",
         "Plain read": f"{read:.1f} s",
         "Fit": f"{whole:.1f} s",
-        "Of which imports": f"{imports:.1f} s",
-        "Fit / read, imports aside": f"{(whole - imports) / read:.1f}",
+        "Of which start-up": f"{start_up:.1f} s",
+        "Fit / read, start-up aside": f"{(whole - start_up) / read:.1f}",
         "Passes": scribe_dist.load(out).attrs["passes"],
         "Peak memory": f"{runs['fit'].peak_gb:.2f} GB",
     }

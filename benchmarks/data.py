@@ -21,6 +21,12 @@ def simulated(folder, n_cells, nonzeros):
     return path
 
 
+def tiny(folder):
+    """Its fit is all start-up: imports, the cluster, and loading compiled code."""
+    path = folder / "tiny.zarr"
+    return path if path.exists() else scribe_dist.simulate(path, 100, 100, progress=False)
+
+
 def _zipped(path, adata):
     store = write_store(path.with_suffix(".zarr"), adata, chunks=(CHUNK,))
     with zipfile.ZipFile(path, "w") as archive:

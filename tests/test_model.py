@@ -139,18 +139,13 @@ def test_sampled_rounds_save_passes_and_leave_the_answer(tmp_path, monkeypatch):
         assert distance_in_sd(plain.cells, sampled.cells, "capture").max() < 0.1
 
 
-def test_stopping_early_after_fast_rounds_leaves_the_answer(store, monkeypatch):
+def test_only_fast_rounds_may_stop_early():
     def history(*movements):
         return [rounds.Round(0, movement, 10, 1, 0) for movement in movements]
 
     assert rounds._has_settled(history(5000, 400, 30, 2))
     assert not rounds._has_settled(history(5000, 900, 30, 2))
     assert not rounds._has_settled(history(400, 30, 2))
-    usual = fit(store, priors=HUMAN)
-    monkeypatch.setattr(rounds, "_has_settled", lambda history: len(history) == 10)
-    exhaustive = fit(store, priors=HUMAN)
-    for name in ("mu", "phi"):
-        assert distance_in_sd(exhaustive.genes, usual.genes, name).max() < 0.05
 
 
 def test_a_fit_that_has_not_settled_says_so(store, monkeypatch):

@@ -77,12 +77,13 @@ def fit_zarr(source: Source, **options: Any) -> Fit:
             sample = as_population(job, census.sample, census.population)
             census.sample.blocks.clear()  # the workers have them now
         outcome = run_rounds(job, model, census.population, sample, progress)
-    result = _result(census, outcome, chosen)
+        job.finish()
+        result = _result(census, outcome, chosen)
+        if chosen.out is not None:
+            result.save(chosen.out, chosen.overwrite)
     if not outcome.converged:
         message = f"The fit did not converge in {outcome.passes} passes; see its history."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    if chosen.out is not None:
-        result.save(chosen.out, chosen.overwrite)
     return result
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -37,6 +38,7 @@ class Job:
         self._client, self._spills = client, spills
         self._name = uuid.uuid4().hex
         self._scattered: list[Future] = []
+        self._clearing = threading.Thread(target=self._clear)
 
     def __enter__(self) -> Self:
         self._client.register_plugin(Board())
@@ -44,6 +46,15 @@ class Job:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.finish()
+        self._clearing.join()
+
+    def finish(self) -> None:
+        """Start to clear up, while the caller goes on: deleting gigabytes takes seconds."""
+        if self._clearing.ident is None:
+            self._clearing.start()
+
+    def _clear(self) -> None:
         for future in self._scattered:
             future.release()
         with suppress(OSError):  # a lost scheduler must not hide the error that it caused

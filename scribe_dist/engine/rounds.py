@@ -123,7 +123,7 @@ def _global_step(space: Workspace, model: Model, version: int) -> Report:
     state, total = space.ask("collect", version)
     with jax_scope():
         state, report = model.global_step(pickle.loads(state), from_wire(total))
-        _publish(space, model, version + 1, state)
+        _publish(space, model, version + 1, state, is_last=report.movement <= 1)
     return report
 
 
@@ -133,8 +133,10 @@ def _conclude(space: Workspace, model: Model, version: int) -> Conclusion:
         return model.conclude(_state(space, version), summary)
 
 
-def _publish(space: Workspace, model: Model, version: int, state: Any) -> None:
-    shared = pickle.dumps(model.broadcast(state))
+def _publish(
+    space: Workspace, model: Model, version: int, state: Any, is_last: bool = False
+) -> None:
+    shared = pickle.dumps(None if is_last else model.broadcast(state))
     space.tell("publish", version=version, state=pickle.dumps(state), shared=shared)
 
 
