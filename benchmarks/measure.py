@@ -1,6 +1,8 @@
 """Time a command as a whole process, with its peak memory."""
 
+import json
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -15,15 +17,9 @@ class Run(NamedTuple):
 
 def run(*arguments, **variables):
     """Run this Python with the arguments, and with extra environment variables."""
-    command = [sys.executable, *map(str, arguments)]
-    began = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | variables)
-    output = process.stdout.read().decode()
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return Run(seconds, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6), output)
+    # Through a small process, since a child's peak memory starts at its parent's.
+    command = [sys.executable, __file__, sys.executable, *map(str, arguments)]
+    return Run(*json.loads(subprocess.check_output(command, env=os.environ | variables)))
 
 
 def median_runs(repeats, **jobs):
@@ -37,3 +33,13 @@ def print_table(title, rows):
     for number, row in enumerate(rows):
         for cells in [row, ["---"] * len(row)] * (number == 0) + [row.values()]:
             print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+if __name__ == "__main__":
+    began = time.perf_counter()
+    output = subprocess.check_output(sys.argv[1:], text=True)
+    seconds, peak = (
+        time.perf_counter() - began,
+        resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss,
+    )
+    print(json.dumps([seconds, peak / (1e9 if sys.platform == "darwin" else 1e6), output]))

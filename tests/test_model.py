@@ -143,9 +143,9 @@ def test_only_fast_rounds_may_stop_early():
     def history(*movements):
         return [rounds.Round(0, movement, 10, 1, 0) for movement in movements]
 
-    assert rounds._has_settled(history(5000, 400, 30, 2))
-    assert not rounds._has_settled(history(5000, 900, 30, 2))
-    assert not rounds._has_settled(history(400, 30, 2))
+    assert rounds._has_settled(history(400, 30, 2), 3)
+    assert not rounds._has_settled(history(400, 90, 2), 3)
+    assert not rounds._has_settled(history(2), 3)
 
 
 def test_a_fit_that_has_not_settled_says_so(store, monkeypatch):

@@ -20,7 +20,9 @@ from scribe_dist.models.contract import Arrays, Conclusion, Model, Report
 from scribe_dist.progress import Progress
 
 MAX_SAMPLED_ROUNDS, MAX_PASSES = 15, 50
-FAST_CONTRACTION, LAST_FAST_MOVEMENT = 0.1, 3
+FAST_CONTRACTION = 0.1
+FAST_SAMPLE_MOVEMENT, FAST_ATLAS_MOVEMENT = 10, 3
+"""What may be left after fast rounds. A sample's own error is 20: one posterior sd."""
 
 
 class Round(NamedTuple):
@@ -44,10 +46,13 @@ def run_rounds(
     job: Job, model: Model, atlas: Population, sample: Population | None, progress: Progress
 ) -> Outcome:
     """Settle the genes on the sample, if there is one, and then on every cell."""
-    stages = [(sample, "sampled round", MAX_SAMPLED_ROUNDS)] if sample else []
+    stages = [(sample, "sampled round", MAX_SAMPLED_ROUNDS, FAST_SAMPLE_MOVEMENT)] if sample else []
     history: list[Round] = []
     version = -1
-    for population, name, limit in [*stages, (atlas, "pass", MAX_PASSES)]:
+    for population, name, limit, allowed in [
+        *stages,
+        (atlas, "pass", MAX_PASSES, FAST_ATLAS_MOVEMENT),
+    ]:
         version += 1
         job.run(_start, model, version, large=population.statistics)
         n_cells = population.statistics.n_cells
@@ -63,20 +68,21 @@ def run_rounds(
             history.append(
                 Round(elbo, report.movement, n_cells, n_workers, time.monotonic() - began)
             )
-            if _has_settled(history):
+            if _has_settled(history, allowed):
                 break
     genes, attrs, shared = job.run(_conclude, model, version)
     cells = model.cell_variables(shared, per_cell)
-    return Outcome(genes, cells, attrs, history, count, converged=_has_settled(history))
+    return Outcome(genes, cells, attrs, history, count, converged=_has_settled(history, allowed))
 
 
-def _has_settled(history: list[Round]) -> bool:
+def _has_settled(history: list[Round], allowed_if_fast: float) -> bool:
     """Where every round has cut the movement tenfold, all later ones add up to a ninth of it."""
     steps = [(one, next_) for one, next_ in pairwise(history) if one.n_cells == next_.n_cells]
-    is_fast = len(steps) >= 3 and all(
+    count_now = sum(each.n_cells == history[-1].n_cells for each in history)
+    is_fast = count_now > 1 and all(
         next_.movement <= FAST_CONTRACTION * one.movement for one, next_ in steps
     )
-    return history[-1].movement <= (LAST_FAST_MOVEMENT if is_fast else 1)
+    return history[-1].movement <= (allowed_if_fast if is_fast else 1)
 
 
 def _local_steps(
