@@ -39,7 +39,7 @@ def plain(path):
 
     def work():
         if path.suffix == ".mtx":
-            mmread(path / "matrix.mtx.gz")
+            mmread(path / "matrix.mtx.gz", spmatrix=False)
             return
         pieces = []
         for file in sorted(path.parent.glob(path.name)):

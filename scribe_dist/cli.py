@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import scribe_dist
-from scribe_dist.errors import InputError, check_choice
+from scribe_dist.errors import InputError, check_choice, without_credentials
 
 ORGANISMS = "human, mouse, yeast or ecoli"
 PRIORS = ("organism", "eta_capture", "odds_ratio")
@@ -28,7 +28,9 @@ class Parser(argparse.ArgumentParser):
         self.option(flag, text, action=argparse.BooleanOptionalAction)
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See `{self.prog} --help`.")
+        if message.endswith("required: source"):
+            message += ", which must come before the options"
+        raise InputError(f"{without_credentials(message)}. See `{self.prog} --help`.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -123,7 +125,8 @@ def _parse(argv: Sequence[str] | None) -> dict[str, Any]:
     if unknown and unknown[0].startswith("-"):
         check_choice("option", unknown[0].partition("=")[0], commands[known.command].flags)
     if unknown:
-        commands[known.command].error(f"Unexpected argument {unknown[0]!r}")
+        stray = without_credentials(unknown[0]).partition("=")[0]
+        commands[known.command].error(f"Unexpected argument {stray!r}")
     return vars(known)
 
 

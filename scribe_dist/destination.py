@@ -22,8 +22,8 @@ def check_destination(
     if not isinstance(out, str | os.PathLike) or "://" in str(out):
         raise InputError("The output must be a local path.")
     path = Path(out).expanduser().resolve()
-    for source in filter(None, sources):
-        if path.is_relative_to(source) or Path(source).is_relative_to(path):
+    for source in (Path(each).resolve() for each in sources if each):
+        if path.is_relative_to(source) or source.is_relative_to(path):
             raise InputError(f"{path} overlaps the input {source}. Choose an output outside it.")
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         if not _is_ours(path):

@@ -3,11 +3,17 @@
 import difflib
 import math
 import numbers
+import re
 from collections.abc import Iterable
 
 
 class InputError(ValueError):
     """The data or an option is wrong; the message names the place and the mend."""
+
+
+def without_credentials(text: str) -> str:
+    """Less the login and the query of any URL in it."""
+    return re.sub(r"(?<=/)[^/\s]*:[^/\s]*@|\?[^/\s]*=\S*", "", text)
 
 
 def check_choice(what: str, given: object, valid: Iterable[str]) -> None:

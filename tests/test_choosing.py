@@ -150,3 +150,22 @@ def test_antibodies_and_spike_ins_are_not_mrna(adata, fitted):
     assert list(result.genes.excluded.values[[0, 1, -1]]) == ["spike-in", "", "antibody"]
     np.testing.assert_array_equal(result.cells.library_size, fitted.cells.library_size)
     np.testing.assert_allclose(result.genes.mu[1:-2], fitted.genes.mu, rtol=1e-4)
+    assert "pooled_counts" not in survey(both[:, 1:-2]).cells
+
+    both.raw = named(counts, both.var_names)
+    np.testing.assert_array_equal(survey(both, layer="raw").genes.excluded, result.genes.excluded)
+
+
+def test_choices_as_they_come_from_tables_and_matrices():
+    adata = named(sparse.csr_matrix(COUNTS), obs={"dose": np.float32([0.1, 2] * 20)})
+    assert survey(adata, cells={"dose": 0.1}).genes.n_cells.max() == 20
+    assert survey(adata, cells=adata.X.sum(axis=1) > 32).genes.n_cells.max() == np.sum(
+        COUNTS.sum(1) > 32
+    )
+    assert survey(adata, genes=["g1", np.nan, None]).genes["mean"].count() == 1
+
+
+def test_cellxgene_counts_are_found_behind_leading_read_estimates(cellxgene):
+    cellxgene.obs["assay_ontology_term_id"] = "EFO:0009922"
+    cellxgene.raw, cellxgene.X = cellxgene.copy(), cellxgene.X.log1p()
+    np.testing.assert_array_equal(survey(cellxgene).genes.total_counts, COUNTS[11:].sum(axis=0))

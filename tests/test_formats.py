@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 
 from scribe_dist import InputError
+from scribe_dist.atlas.layouts import contract
 from tests.helpers import SHARED, assert_same_fit, fit, named, survey, write_h5ad, write_store
 
 FORMATS = SHARED / "formats"
@@ -115,6 +116,7 @@ def test_the_counts_are_found_by_their_values(tmp_path, case, write):
         (named(COUNTS, layers={"counts": OTHER}), "'X'.*'counts'.*`layer`"),
         (with_raw(COUNTS, OTHER), "'X'.*'raw/X'.*`layer`"),
         (named(LOGS, layers={"a": COUNTS, "b": OTHER}), "'a'.*'b'.*`layer`"),
+        (named(LOGS, layers={"X_binned": COUNTS}), "'X_binned'.*`layer`"),
         (named(LOGS, layers={"spliced": COUNTS}), "'spliced'.*`layer`"),
         (named(COUNTS + 1e-3, layers={"counts": LOGS}), "no raw counts: in X.*not a whole number"),
     ],
@@ -122,3 +124,10 @@ def test_the_counts_are_found_by_their_values(tmp_path, case, write):
 def test_a_doubt_lists_the_candidates(adata, message):
     with pytest.raises(InputError, match=message):
         survey(adata)
+
+
+def test_matrices_that_differ_only_in_later_cells_are_not_taken_as_one(monkeypatch):
+    monkeypatch.setattr(contract, "CORNER_ENTRIES", 50)
+    cleaned = COUNTS * ((np.arange(30) < 20)[:, None] | (COUNTS > 1))
+    with pytest.raises(InputError, match="not evident"):
+        survey(named(sparse.csr_matrix(cleaned), layers={"counts": sparse.csr_matrix(COUNTS)}))

@@ -41,6 +41,21 @@ def backed(path, matrix):
     return anndata.read_h5ad(write_h5ad(path, named(matrix)), backed="r")
 
 
+def without_x():
+    adata = named(csr(), layers={"counts": csr()})
+    adata.X = None
+    return adata
+
+
+def linked_mtx(path):
+    """The matrix is a link to a download, beside which lie another sample's names."""
+    download = write_mtx(path.with_suffix(".download"), named(DENSE))
+    (download / "barcodes.tsv").write_text("".join(f"other{n}\n" for n in range(90)))
+    (write_mtx(path, named(DENSE)) / "matrix.mtx.gz").unlink()
+    (path / "matrix.mtx.gz").symlink_to(download / "matrix.mtx.gz")
+    return path
+
+
 def with_user_block(path):
     """As MuData writes its files."""
     with h5py.File(path, "w", userblock_size=512) as file:
@@ -66,6 +81,7 @@ LAYOUTS = {
     "csr sharded": lambda path: write_store(path, named(csr()), chunks=(32,), shards=(256,)),
     "dense v2": lambda path: write_store(path, named(DENSE.astype("f2")), 2, chunks=(7, 16)),
     "dense v3": lambda path: write_store(path, named(DENSE.astype("i2")), chunks=(90, 3)),
+    "dense big-endian": lambda path: write_store(path, named(DENSE.astype(">f4")), 2),
     "csc v2": lambda path: write_store(path, named(csr().tocsc()), 2, chunks=(100,)),
     "zip": lambda path: write_zip(path, named(csr()), chunks=(32,), shards=(256,)),
     "deflated zip": lambda path: write_zip(
@@ -84,6 +100,8 @@ LAYOUTS = {
     "mtx": lambda path: write_mtx(path, named(DENSE)),
     "mtx from GEO": lambda path: write_mtx(path, named(DENSE), "GSM1_") / "GSM1_matrix.mtx.gz",
     "backed": lambda path: backed(path, csr()),
+    "backed, with no X": lambda path: anndata.read_h5ad(write_h5ad(path, without_x()), backed="r"),
+    "linked mtx": linked_mtx,
     "backed dense": lambda path: backed(path, DENSE),
     "view of backed csc": lambda path: backed(path, csr(np.vstack([DENSE, DENSE])).tocsc())[:90],
 }
@@ -354,6 +372,16 @@ def test_what_is_no_atlas_is_refused(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             fit(source)
+
+
+def test_a_backed_file_is_not_mistaken_for_its_namesake_in_another_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    adata = backed("a.h5ad", csr())
+    (tmp_path / "other").mkdir()
+    monkeypatch.chdir(tmp_path / "other")
+    write_h5ad("a.h5ad", named(2 * csr()))
+    with pytest.raises(InputError, match="no longer there"):
+        survey(adata)
 
 
 def test_the_input_is_never_changed(chunked):

@@ -22,6 +22,7 @@ from tests.helpers import (
 
 COUNTS = np.random.default_rng(0).poisson(3, (20, 30)) + 1
 IDENTIFIERS, SYMBOLS = [f"ENSG{g:011}" for g in range(30)], [f"S{g}" for g in range(30)]
+PIG = [f"ENSSSCG{g:011}" for g in range(30)]
 
 
 def test_a_glob_of_shuffled_files_gives_the_whole_stores_fit(tmp_path, adata, fitted):
@@ -66,6 +67,10 @@ def test_files_that_make_no_atlas_are_refused(tmp_path):
     human, yeast = (named(COUNTS, uns={"organism": name}) for name in ("human", "yeast"))
     for sources, message in [
         ([named(COUNTS, IDENTIFIERS), named(COUNTS, SYMBOLS)], "AnnData 2 shares almost no genes"),
+        (
+            [named(COUNTS, SYMBOLS, var={"gene_ids": ids}) for ids in (IDENTIFIERS, PIG)],
+            "almost no",
+        ),
         ([human, yeast], "mix organisms"),
         ([path, tmp_path / "*.zarr"], "among the sources twice"),
         ([path, named(COUNTS / 2)], "X in AnnData 2, at cell 'c0'"),
@@ -170,6 +175,7 @@ def test_a_joined_store_with_a_mask_equals_its_files(tmp_path, truth, thirds):
     for source, table, message in [
         (truth, mask, r"cell 'cell1000' .*gene 'gene\d*3'.*not measured"),
         (joined, mask[:2], "no row for the dataset 'b'"),
+        (joined, mask & np.array([~IS_LACKED, IS_LACKED, ~IS_LACKED]), "shares almost no genes"),
         (joined, "unseen", "no DataFrame varm"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -186,9 +192,18 @@ def test_a_file_with_an_all_zero_gene_was_not_filtered_whichever_cells_are_chose
         assert f"missing_genes={verdict!r}" in result.attrs["notes"][0]
 
 
-def test_filtered_samples_give_marker_genes_the_whole_files_mu(pbmc, pbmc_fit):
-    samples = [pbmc[rows] for rows in pbmc.obs.groupby("celltype", observed=True).indices.values()]
-    result = fit([each[:, np.ravel((each.X > 0).sum(axis=0)) >= 3] for each in samples])
+def filtered(adata):
+    return adata[:, np.ravel((adata.X > 0).sum(axis=0)) >= 3]
+
+
+@pytest.fixture(scope="module")
+def sorted_samples(pbmc):
+    by_type = pbmc.obs.groupby("celltype", observed=True).indices
+    return [filtered(pbmc[rows]) for rows in by_type.values()]
+
+
+def test_filtered_samples_give_marker_genes_the_whole_files_mu(pbmc, pbmc_fit, sorted_samples):
+    result = fit(sorted_samples)
     assert {file["missing_genes"] for file in result.attrs["files"]} == {"zero"}
     assert result.attrs["units"] == "molecules per cell"
     markers = ["GZMB", "GNLY", "NKG7", "CD79A", "MS4A1", "CD3E", "CD8B", "LYZ", "S100A8", "CD34"]
@@ -197,3 +212,69 @@ def test_filtered_samples_give_marker_genes_the_whole_files_mu(pbmc, pbmc_fit):
     print("markers", ratio.values)
     assert len(genes) == len(markers)
     np.testing.assert_allclose(ratio, 1, atol=0.1)
+
+
+@pytest.mark.parametrize("kept", [0.8, 0.5])
+def test_samples_still_look_filtered_after_losing_cells(sorted_samples, kept):
+    result = survey([each[: int(kept * each.n_obs)] for each in sorted_samples])
+    assert {file["missing_genes"] for file in result.attrs["files"]} == {"zero"}
+
+
+def test_mitochondrial_and_ribosomal_genes_removed_from_a_filtered_file_are_unmeasured(pbmc):
+    is_removed = pbmc.var["symbol"].str.match(r"MT-|RP[LS]\d+[AX]?$|RPLP|MALAT1").to_numpy(bool)
+    result = survey([filtered(pbmc[::2]), filtered(pbmc[1::2, ~is_removed])])
+    genes = pbmc.var_names[pbmc.var["symbol"].isin(["MT-CO1", "RPL13", "ACTB"])].to_numpy()
+    assert result.attrs["files"][1]["missing_genes"] == "zero"
+    anchors = [each.genes.anchor.sel(gene=genes) for each in (result, survey(pbmc))]
+    np.testing.assert_allclose(*anchors, rtol=0.05)
+
+
+@pytest.mark.parametrize("placeholder", ["NA", "", None, "no identifier"])
+def test_genes_without_an_identifier_go_by_their_names(placeholder):
+    adata = named(COUNTS, SYMBOLS, var={"ensembl": [placeholder] * 3 + IDENTIFIERS[3:]})
+    total_g = survey([adata, adata[:, 1:]]).genes.total_counts
+    np.testing.assert_array_equal(total_g, COUNTS.sum(axis=0) * np.r_[1, [2] * 29])
+
+
+@pytest.mark.filterwarnings("ignore:Variable names are not unique")
+def test_namesakes_are_kept_apart_or_not_reported():
+    kinds = ["Gene Expression"] * 29 + ["Antibody Capture"]
+    adata = named(COUNTS, ["CD4", "A", "A", *SYMBOLS[3:29], "CD4"], var={"feature_types": kinds})
+    reasons = survey([adata, adata[:, 2:]]).genes.excluded.values
+    assert list(reasons[[0, 1, 2, 3, 29]]) == [
+        "",
+        "ambiguous name",
+        "ambiguous name",
+        "",
+        "antibody",
+    ]
+
+
+def test_each_file_has_its_own_column_of_totals():
+    size_n = COUNTS.sum(axis=1)
+    files = [
+        named(COUNTS, obs={"total_counts": np.r_[np.nan, 4 * size_n[1:]]}),
+        named(COUNTS, obs={"n_counts": 4 * size_n}),
+        named(COUNTS),
+    ]
+    np.testing.assert_array_equal(survey(files).cells.pooled_counts, np.tile(3 * size_n, 3))
+
+
+def test_a_named_organism_and_an_empty_sample_among_files():
+    human, mouse = (named(COUNTS, uns={"organism": name}) for name in ("hsapiens", "Mus musculus"))
+    result = survey([human, human[:0], mouse], priors=HUMAN)
+    assert list(result.cells.excluded.values) == [""] * 20 + ["other organism"] * 20
+    assert any("is empty" in note for note in result.attrs["notes"])
+
+
+def test_barcodes_that_repeat_between_files(tmp_path):
+    first, second = (
+        named(COUNTS, IDENTIFIERS, var={"symbol": SYMBOLS}),
+        named(2 * COUNTS[:5], IDENTIFIERS),
+    )
+    with pytest.raises(InputError, match="Several cells are called 'c1'"):
+        survey([first, second], cells=["c1"])
+    survey([second, first]).annotate(first)
+    np.testing.assert_array_equal(first.obs["scribe_library_size"], COUNTS.sum(axis=1))
+    assert set(first.obs["scribe_file"]) == {"AnnData 2"}
+    write_h5ad(tmp_path / "annotated.h5ad", first)

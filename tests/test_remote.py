@@ -68,7 +68,12 @@ def endpoint(folder):
 
 @pytest.fixture
 def s3(endpoint):
-    return {"key": KEY, "secret": SECRET, "client_kwargs": {"endpoint_url": endpoint}}
+    return {
+        "key": f"{KEY}\n",
+        "secret": SECRET,
+        "token": None,
+        "client_kwargs": {"endpoint_url": endpoint},
+    }
 
 
 @pytest.fixture
@@ -122,6 +127,7 @@ def test_google_storage_through_its_xml_api(endpoint):
 def test_a_glob_on_s3_gives_the_local_fit(s3, folder):
     remote = fit("s3://atlas/data/v?.zarr", storage_options=s3)
     assert remote.attrs["source"] == ["s3://atlas/data/v2.zarr", "s3://atlas/data/v3.zarr"]
+    assert survey("s3://atlas/data/*/matrix.mtx.gz", storage_options=s3).cells.sizes["cell"] == 90
     assert_same_fit(remote, fit(folder / "v?.zarr"), rtol=0)
 
 
@@ -144,6 +150,9 @@ def test_credentials_reach_no_result_and_no_log(tmp_path, endpoint, web, capfd, 
             (0, [f"http://me:{SECRET}@{web[0]}/a.zip"]),
             (2, ["s3://atlas/data/absent.zarr", "--storage-options", *keys]),
             (2, [f"s3://{KEY}:{SECRET}@atlas/data/v3.zarr"]),
+            (2, [f"s3://atlas/data/a.h5?X-Amz-Signature={SECRET}", "--storage-options", *keys]),
+            (2, [f"http:/me:{SECRET}@{web[0]}/a.h5?token={SECRET}"]),
+            (2, [f"http://{web[0]}/a.h5", "--seed", "1", f"token={SECRET}"]),
             (2, [f"http://{web[0]}/a.h5?wrong={SECRET}"]),
             (2, [f"http://{web[0]}/absent.h5ad?token={SECRET}"]),
         ]
@@ -162,6 +171,7 @@ def test_what_cannot_be_reached_gets_a_message(s3, web, monkeypatch):
         ("s3://atlas/data/*.loom", s3, "matches nothing"),
         ("s3://atlas/data/v2.zarr", s3 | {"regoin": "x"}, "regoin"),
         (f"http://{web[0]}/v2.zarr", None, "Cannot read.*storage_options"),
+        ("s3://atlas/data/a.h5", s3 | {"client_options": {"timeout": 5}}, "wrong type"),
         ("ftp://127.0.0.1/a.h5ad", None, "Cannot read this ftp"),
     ]:
         with pytest.raises(InputError, match=message):

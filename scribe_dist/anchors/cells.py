@@ -12,24 +12,43 @@ MAX_AMBIENT_MEDIAN = 100
 
 
 def whole_cell_totals(
-    atlas: Atlas, wanted_n: np.ndarray, row_sum_n: np.ndarray
-) -> tuple[str, np.ndarray] | None:
-    """The column of totals taken before genes were cut, and its values for the wanted cells."""
-    if (atlas.var["not_mrna"] != "").any():  # the totals may count antibodies or spike-ins
+    atlas: Atlas, row_sum_n: np.ndarray, wanted_n: np.ndarray, are_alike: bool
+) -> tuple[list[str], np.ndarray | None]:
+    """The columns of totals taken before genes were cut, and the wanted cells' totals.
+
+    A cell without one is taken to have lost as much as the others of its file, or, if all files
+    measured the same genes, as the other files.
+    """
+    total_n, columns = np.full(atlas.n_cells, np.nan), set()
+    for file, rows in zip(atlas.files, atlas.rows, strict=True):
+        if wanted_n[rows].any() and not file.has_other_features:  # its totals may count those
+            for name in (name for name in TOTALS_COLUMNS if name in file.labels.obs):
+                given_n = _as_totals(file.labels.obs[name], row_sum_n[rows], wanted_n[rows])
+                if given_n is not None:
+                    total_n[rows] = _filled(given_n, row_sum_n[rows])
+                    columns.add(name)
+                    break
+    if not columns or not (are_alike or np.isfinite(total_n[wanted_n]).all()):
+        return [], None
+    total_n = np.maximum(_filled(total_n, row_sum_n) * wanted_n, row_sum_n).astype(np.int64)
+    return sorted(columns), total_n if total_n.sum() > CLEAR_EXCESS * row_sum_n.sum() else None
+
+
+def _as_totals(column: pd.Series, row_sum_n: np.ndarray, wanted_n: np.ndarray) -> np.ndarray | None:
+    """Totals of normalized values are fractional, or all alike, or below some row's sum."""
+    if not pd.api.types.is_numeric_dtype(column):
         return None
-    for name in TOTALS_COLUMNS:
-        column = atlas.column(name)
-        if column is None or not pd.api.types.is_numeric_dtype(column):
-            continue
-        total_n = np.where(wanted_n, column.to_numpy(np.float64, na_value=np.nan), 0)
-        are_counts = np.all((total_n == np.round(total_n)) & (total_n <= MAX_COUNT))
-        # Totals of normalized values are fractional, or all alike, or below some row's sum.
-        fall_short = np.sum(total_n < row_sum_n) > 0.01 * wanted_n.sum()
-        if not are_counts or np.ptp(total_n[wanted_n]) == 0 or fall_short:
-            continue
-        if total_n.sum() > CLEAR_EXCESS * row_sum_n.sum():
-            return name, np.maximum(total_n.astype(np.int64), row_sum_n)
-    return None
+    total_n = np.where(wanted_n, column.to_numpy(np.float64, na_value=np.nan), np.nan)
+    totals, sums = total_n[~np.isnan(total_n)], row_sum_n[~np.isnan(total_n)]
+    if not sums.any() or (totals != np.round(totals)).any() or totals.max() > MAX_COUNT:
+        return None
+    return None if np.ptp(totals) == 0 or np.mean(totals < sums) > 0.01 else total_n
+
+
+def _filled(total_n: np.ndarray, row_sum_n: np.ndarray) -> np.ndarray:
+    is_known_n = ~np.isnan(total_n)
+    ratio = total_n[is_known_n].sum() / row_sum_n[is_known_n].sum()
+    return np.where(is_known_n, total_n, np.round(ratio * row_sum_n))
 
 
 def knee(library_size_n: np.ndarray) -> int | None:

@@ -58,7 +58,7 @@ def spelling(value: Any) -> str:
 
 def _is_allowed(column: pd.Series, name: str, allowed: list[Any]) -> np.ndarray:
     code_n, levels = pd.factorize(column, use_na_sentinel=False)
-    spelled, asked = pd.Index(list(map(spelling, levels))), list(map(spelling, allowed))
+    spelled, asked = pd.Index(list(map(spelling, np.asarray(levels)))), list(map(spelling, allowed))
     for value in asked:
         # Both truth values may always be named: that is how a default is switched off.
         if value not in spelled and not {value, *spelled} <= {"True", "False", "nan"}:
@@ -74,13 +74,9 @@ def _mask(what: str, given: Any, aliases: Sequence[pd.Index]) -> np.ndarray:
     names = aliases[0]
     if hasattr(given, "to_series") and not isinstance(given, pd.Index):
         given = given.to_series()
-    values = (
-        given
-        if isinstance(given, pd.Series)
-        else pd.Series(
-            given if isinstance(given, np.ndarray) and given.ndim == 1 else as_list(given)
-        )
-    )
+    if isinstance(given, np.ndarray):
+        given = pd.Series(np.ravel(given))
+    values = given if isinstance(given, pd.Series) else pd.Series(as_list(given))
     kind = pd.api.types.infer_dtype(values.astype(object) if values.dtype == "category" else values)
     if kind == "boolean":
         mask = values.isin([True]).to_numpy()
@@ -94,7 +90,10 @@ def _mask(what: str, given: Any, aliases: Sequence[pd.Index]) -> np.ndarray:
         return mask
     if kind not in ("string", "empty"):
         raise InputError(f"`{what}s` must be a boolean mask or a list of names, not {kind} values.")
-    mask, unknown = np.zeros(len(names), bool), pd.Index(values.astype(object).unique(), object)
+    mask, unknown = (
+        np.zeros(len(names), bool),
+        pd.Index(values.dropna().astype(object).unique(), object),
+    )
     for alias in aliases:
         mask |= alias.isin(unknown)
         unknown = unknown[~unknown.isin(alias)]
@@ -103,5 +102,11 @@ def _mask(what: str, given: Any, aliases: Sequence[pd.Index]) -> np.ndarray:
         known = (name for alias in aliases for name in alias[:100_000].dropna())
         raise InputError(
             f"There is no {what} {unknown[0]!r}{others}.{nearest_hint(unknown[0], known)}"
+        )
+    if what == "cell" and mask.sum() > values.count():
+        repeated = names[mask][names[mask].duplicated()][0]
+        raise InputError(
+            f"Several cells are called {repeated!r}, as barcodes repeat between samples. Choose "
+            "with a boolean array over all the cells in their order, or by a column of obs."
         )
     return mask

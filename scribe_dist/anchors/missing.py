@@ -1,53 +1,117 @@
 """Genes that some files or datasets lack: zeros, or not measured."""
 
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
 from scribe_dist.anchors.choosing import required_column, spelling
+from scribe_dist.atlas.alignment import LEAST_OVERLAP, overlaps
 from scribe_dist.atlas.recipes import Panels
 from scribe_dist.atlas.source import Atlas
 from scribe_dist.errors import InputError
 
 ZERO, UNMEASURED, AUTO = MISSING_GENES = "zero", "unmeasured", "auto"
-MEANINGS = {ZERO: "are zeros", UNMEASURED: "stay out of the fit"}
-GROUNDS = {
-    ZERO: "since these files look filtered: they keep no all-zero gene",
-    UNMEASURED: "since these files keep all-zero genes or lack common ones, as no filter would",
-}
-EMPTIED_SHARE = 0.001
-"""Dropping cells after the genes were filtered leaves a few genes without a count."""
-COMMON_COUNTS, LEAST_ABSENT = 20, (0.03, 5)
+COMMON_COUNTS = 20
+"""A gene that a file would count this often, at the others' rate, does not vanish by chance."""
+MARKER_SHARE, MARKER_GENES = 0.03, 5
+"""As many common genes may be absent as the markers of other cell types."""
+UBIQUITOUS = r"MT-\w+|MALAT1|RPSA|RPLP\d|RP[LS]\d+[AX]?"
+"""Every cell has these, and people remove them on purpose."""
 
 
-def listed_genes(atlas: Atlas) -> np.ndarray:
-    """For each file, the genes that it has. What is not mRNA is never missing."""
-    listed_fg = np.tile((atlas.var["not_mrna"] != "").to_numpy(), (len(atlas.files), 1))
-    for listed_g, genes in zip(listed_fg, atlas.genes_of_file, strict=True):
-        listed_g[genes] = True
-    return listed_fg
+class Verdict(NamedTuple):
+    measured_fg: np.ndarray
+    of_file: list[str | None]
+    """What each file's missing genes are, if it lacks any."""
+    notes: list[str]
 
 
-def were_filtered(
-    listed_fg: np.ndarray, has_count_fg: np.ndarray, size_f: np.ndarray, total_g: np.ndarray
-) -> np.ndarray:
-    """Whether each file lacks genes because they were rare in it, and not for want of measuring.
+class MissingGenes:
+    def __init__(self, atlas: Atlas, wanted_n: np.ndarray, asked: str) -> None:
+        self._var, self._asked = atlas.var, asked
+        self._is_mrna_g = (atlas.var["not_mrna"] == "").to_numpy()
+        self._listed_fg = np.zeros((len(atlas.files), len(atlas.var)), bool)
+        for listed_g, genes, rows in zip(
+            self._listed_fg, atlas.genes_of_file, atlas.rows, strict=True
+        ):
+            listed_g[genes] = wanted_n[rows].any()
+        self._listed_fg &= self._is_mrna_g
+        self._lacks_f = self._listed_fg.any(axis=1) & (self._listed_fg != self._is_mrna_g).any(
+            axis=1
+        )
+        self.is_judged_f = self._lacks_f & (asked == AUTO)
+        """These files must be read whole: only all of their cells show if they were filtered."""
 
-    A filtered file keeps no all-zero gene. Neither does a panel, but that lacks common genes
-    about as often as rare ones.
-    """
-    listed_fg = listed_fg & (size_f > 0)[:, None]
-    rate_g = total_g / np.maximum(size_f @ listed_fg, 1)
-    by_rate, n_listing_g = np.argsort(rate_g, kind="stable"), listed_fg.sum(axis=0)
-    filtered_f = np.zeros(len(size_f), bool)
-    for file, (listed_g, has_count_g) in enumerate(zip(listed_fg, has_count_fg, strict=True)):
-        elsewhere = by_rate[(n_listing_g > listed_g)[by_rate]]
-        rare, _, _, common = np.array_split(elsewhere, 4)
-        common = common[rate_g[common] * size_f[file] >= COMMON_COUNTS]
-        rare_absent = np.sum(~listed_g[rare]) / max(len(rare), 1)
-        least = max(max(rare_absent / 3, LEAST_ABSENT[0]) * len(common), LEAST_ABSENT[1])
-        keeps_zeros = np.sum(listed_g & ~has_count_g) > EMPTIED_SHARE * listed_g.sum()
-        filtered_f[file] = not keeps_zeros and np.sum(~listed_g[common]) < least
-    return filtered_f
+    def verdict(
+        self, has_count: Mapping[int, np.ndarray], size_f: np.ndarray, total_g: np.ndarray
+    ) -> Verdict:
+        """`has_count` has the judged files' genes with a count; the sums are of wanted cells."""
+        measured_fg = self._listed_fg | ~self._is_mrna_g
+        kinds = [self._asked if lacks else None for lacks in self._lacks_f]
+        rate_g = total_g / np.maximum(size_f @ self._listed_fg, 1)
+        by_rate, n_listing_g = np.argsort(rate_g, kind="stable"), self._listed_fg.sum(axis=0)
+        is_ubiquitous_g, n_stripped = self._is_ubiquitous_g(), 0
+        for file in np.flatnonzero(self._lacks_f).tolist():
+            listed_g, is_common_g = self._listed_fg[file], rate_g * size_f[file] >= COMMON_COUNTS
+            if self._asked == AUTO:
+                is_elsewhere_g = (n_listing_g - listed_g > 0) & ~is_ubiquitous_g
+                rare, _, _, top = np.array_split(by_rate[is_elsewhere_g[by_rate]], 4)
+                is_filtered = _lacks_mainly_rare_genes(
+                    ~listed_g[rare], ~listed_g[top[is_common_g[top]]]
+                )
+                is_filtered &= not _keeps_zeros(
+                    listed_g[self._is_mrna_g], has_count[file][self._is_mrna_g]
+                )
+                kinds[file] = ZERO if is_filtered else UNMEASURED
+            if kinds[file] == ZERO:
+                is_stripped_g = ~listed_g & is_ubiquitous_g & is_common_g & (self._asked == AUTO)
+                measured_fg[file] = ~is_stripped_g
+                n_stripped += is_stripped_g.any()
+        return Verdict(measured_fg, kinds, list(self._notes(kinds, n_stripped)))
+
+    def _is_ubiquitous_g(self) -> np.ndarray:
+        if not self.is_judged_f.any() or "symbol" not in self._var:
+            return np.zeros(len(self._var), bool)
+        return (
+            self._var["symbol"]
+            .astype(str)
+            .str.fullmatch(UBIQUITOUS, case=False)
+            .isin([True])
+            .to_numpy()
+        )
+
+    def _notes(self, kinds: list[str | None], n_stripped: int) -> Iterator[str]:
+        for kind, meaning, ground in [
+            (ZERO, "are zeros", "look filtered: they keep almost no all-zero gene"),
+            (UNMEASURED, "stay out of the fit", "keep all-zero genes or lack common ones"),
+        ]:
+            if kind in kinds:
+                why = f"since these files {ground}" if self._asked == AUTO else "as asked"
+                yield (
+                    f"In {kinds.count(kind):,} of the {len(kinds):,} files, missing genes "
+                    f"{meaning} (missing_genes={kind!r}), {why}."
+                )
+        if n_stripped:
+            yield (
+                f"{n_stripped:,} of the filtered files lack mitochondrial or ribosomal genes or "
+                "MALAT1, which no filter for rarity removes. Those are taken as unmeasured."
+            )
+
+
+def _keeps_zeros(listed_g: np.ndarray, has_count_g: np.ndarray) -> bool:
+    """Dropping cells after the filter empties some genes, but far fewer than the filter removed."""
+    n_listed, n_absent = listed_g.sum(), np.sum(~listed_g)
+    return bool(
+        np.sum(listed_g & ~has_count_g) > np.clip(n_absent / 4, n_listed / 1000, n_listed / 20)
+    )
+
+
+def _lacks_mainly_rare_genes(rare_absent: np.ndarray, common_absent: np.ndarray) -> bool:
+    """As a filtered file does. A panel lacks common ones about as often."""
+    allowed_share = max(rare_absent.sum() / max(len(rare_absent), 1) / 3, MARKER_SHARE)
+    return bool(common_absent.sum() < max(allowed_share * len(common_absent), MARKER_GENES))
 
 
 def distinct_panels(row_n: np.ndarray, measured_rg: np.ndarray) -> Panels:
@@ -75,7 +139,14 @@ def declared_panels(
     is_needed_d = np.bincount(code_n[wanted_n], minlength=len(datasets)) > 0
     rows = _positions(mask.index, pd.Index(datasets), is_needed_d, f"row for the {column}")
     columns = _positions(mask.columns, atlas.var.index, np.True_, "column for the gene")
-    return distinct_panels(code_n, mask.to_numpy(bool)[np.ix_(rows, columns)])
+    measured_dg = mask.to_numpy(bool)[np.ix_(rows, columns)]
+    overlap_d, widest = overlaps(measured_dg & is_needed_d[:, None])
+    if len(apart := np.flatnonzero(is_needed_d & (overlap_d < LEAST_OVERLAP))):
+        raise InputError(
+            f"By `measured`, {datasets[apart[0]]!r} shares almost no genes with "
+            f"{datasets[widest]!r}, so nothing ties their scales together. Fit them apart."
+        )
+    return distinct_panels(code_n, measured_dg)
 
 
 def _positions(

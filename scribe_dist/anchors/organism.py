@@ -23,14 +23,14 @@ ORGANISMS = {
     "human": Organism(
         200_000,
         8_000,
-        ("homo sapiens", "ncbitaxon:9606"),
+        ("homo sapiens", "hsapiens", "h. sapiens", "ncbitaxon:9606"),
         r"ENSG\d{11}(\.\d+)?",
         r"HLA-([ABCEF]|D[MOPQR][AB]\d?)",
     ),
     "mouse": Organism(
         200_000,
         8_000,
-        ("mus musculus", "ncbitaxon:10090"),
+        ("mus musculus", "mmusculus", "m. musculus", "ncbitaxon:10090"),
         r"ENSMUSG\d{11}(\.\d+)?",
         r"H2-(K1|D1|Aa|Ab1|Eb1|T23)|\w\d{6}[A-Z]\d\dRik",
     ),

@@ -8,7 +8,7 @@ import pandas as pd
 
 from scribe_dist.anchors.choosing import NOT_CHOSEN, chosen_cells, spelling
 from scribe_dist.anchors.organism import organism_named
-from scribe_dist.atlas.formats.contract import CELLXGENE_COLUMN, ORGANISM_FIELDS
+from scribe_dist.atlas.formats.contract import CELLXGENE_COLUMN, ORGANISM_FIELDS, Labels
 from scribe_dist.atlas.source import Atlas
 from scribe_dist.errors import InputError
 
@@ -20,6 +20,7 @@ READ_COUNT_ASSAYS = (
     r"0010006|0010058|0010184|0022396|0022488|0030060|0700016)"
 )
 """The protocols without UMIs, by name and by ontology term."""
+NO_ORGANISM = ("", "nan", "na", "none", "unknown")
 MOST_STRAYS = 0.2
 
 
@@ -31,13 +32,13 @@ class Objection(NamedTuple):
     applies_n: np.ndarray
 
 
-class Roll(NamedTuple):
+class Exclusions(NamedTuple):
     reason_n: np.ndarray
     """Why each cell is left out, as far as is known before reading; empty if it is not."""
     notes: list[str]
 
 
-def call_roll(atlas: Atlas, cells: Any, organism: str | None) -> Roll:
+def exclude_by_labels(atlas: Atlas, cells: Any, organism: str | None) -> Exclusions:
     """A mask or a list of names picks each cell on purpose, and overrules every objection."""
     reason_n = np.array([NOT_CHOSEN, ""], object)[chosen_cells(atlas, cells).astype(np.int8)]
     notes: list[str] = []
@@ -45,31 +46,35 @@ def call_roll(atlas: Atlas, cells: Any, organism: str | None) -> Roll:
         for objection in _objections(atlas, reason_n, None, refuse=False):
             if count := np.sum(objection.applies_n & (reason_n == "")):
                 notes.append(f"{count:,} of the chosen cells {objection.cause}. They are kept.")
-        return Roll(reason_n, notes)
+        return Exclusions(reason_n, notes)
     named = set(cells or ())
     for objection in _objections(atlas, reason_n, organism, not named & set(ORGANISM_FIELDS)):
         applies_n = objection.applies_n & (reason_n == "")
         if applies_n.any() and not named & set(objection.columns):
             reason_n[applies_n] = objection.reason
-            column = next(name for name in objection.columns if atlas.column(name) is not None)
-            notes.append(
-                f"{applies_n.sum():,} cells {objection.cause}, and are excluded. To keep them, "
-                f"choose by that column: cells={{{column!r}: [...]}} (--cells {column}=...)."
-            )
+            present = (name for name in objection.columns if atlas.column(name) is not None)
+            notes.append(f"{applies_n.sum():,} cells {objection.cause}, and are excluded.")
+            if column := next(present, None):
+                notes[-1] += (
+                    f" To keep them, choose by that column: cells={{{column!r}: [...]}} "
+                    f"(--cells {column}=...)."
+                )
     if not (reason_n == "").any():
         raise InputError(f"No cell of {atlas.name} is left. {' '.join(notes)}")
-    return Roll(reason_n, notes)
+    return Exclusions(reason_n, notes)
 
 
-def organisms_of(obs: pd.DataFrame) -> pd.Series | None:
-    """Each cell's, under one spelling."""
-    for field in ORGANISM_FIELDS:
-        if field in obs and obs[field].notna().any():
-            code_n, levels = pd.factorize(obs[field])
-            names = [organism_named(str(level)) or str(level) for level in levels]
-            code_of_level, distinct = pd.factorize(np.array(names, object))
-            return pd.Series(pd.Categorical.from_codes(np.r_[code_of_level, -1][code_n], distinct))
-    return None
+def organisms_of(labels: Labels) -> pd.Categorical:
+    """Each cell's, under one spelling; missing where the file does not say."""
+    given = (labels.obs[field] for field in ORGANISM_FIELDS if field in labels.obs)
+    if (column := next((column for column in given if column.notna().any()), None)) is None:
+        code_n, levels = np.zeros(len(labels.obs), np.int8), [labels.organism or ""]
+    else:
+        code_n, levels = pd.factorize(column)
+    spelled = (organism_named(str(level)) or str(level) for level in levels)
+    names = [None if name.strip().lower() in NO_ORGANISM else name for name in spelled]
+    code_of_level, distinct = pd.factorize(np.array(names, object))
+    return pd.Categorical.from_codes(np.r_[code_of_level, -1][code_n], distinct)
 
 
 def _objections(
@@ -96,18 +101,25 @@ def _objections(
 
 def _strays(atlas: Atlas, left_n: np.ndarray, organism: str | None, refuse: bool) -> np.ndarray:
     is_stray_n = np.zeros(atlas.n_cells, bool)
-    for file, rows in zip(atlas.files, atlas.rows, strict=True):
-        if (organism_n := organisms_of(file.labels.obs)) is None:
-            continue
-        counts = organism_n[left_n[rows]].value_counts().loc[lambda counts: counts > 0]
-        if len(counts) < 2:
-            continue
-        if refuse and organism not in counts and counts.iloc[0] < (1 - MOST_STRAYS) * counts.sum():
-            mixture = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-            raise InputError(
-                f"{file.name} mixes organisms ({mixture}). Choose one with `cells` (--cells), or "
-                'name it as priors={"organism": ...} (--organism).'
-            )
-        main = organism if organism in counts else counts.index[0]
-        is_stray_n[rows] = organism_n.notna() & (organism_n != main)
+    organisms = [organisms_of(file.labels) for file in atlas.files]
+    tallies = [
+        each[left_n[rows]]
+        .value_counts()
+        .loc[lambda counts: counts > 0]
+        .sort_values(ascending=False)
+        for each, rows in zip(organisms, atlas.rows, strict=True)
+    ]
+    is_among_them = any(organism in counts for counts in tallies)
+    for file, rows, organism_n, counts in zip(
+        atlas.files, atlas.rows, organisms, tallies, strict=True
+    ):
+        if is_among_them or len(counts) > 1:
+            main = organism if is_among_them else counts.index[0]
+            is_stray_n[rows] = pd.notna(organism_n) & (organism_n != main)
+            if refuse and not is_among_them and counts.iloc[0] < (1 - MOST_STRAYS) * counts.sum():
+                mixture = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+                raise InputError(
+                    f"{file.name} mixes organisms ({mixture}). Choose one with `cells` (--cells), "
+                    'or name it as priors={"organism": ...} (--organism).'
+                )
     return is_stray_n

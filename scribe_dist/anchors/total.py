@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scribe_dist.anchors.organism import ORGANISMS, Evidence, organism_named, read_organism
+from scribe_dist.anchors.organism import ORGANISMS, Evidence, read_organism
 from scribe_dist.anchors.scale import COUNTS, MOLECULES, RELATIVE, TOLERATED_SHARE, Scale
 from scribe_dist.anchors.statistics import Statistics
 from scribe_dist.anchors.suitability import organisms_of
@@ -32,12 +32,8 @@ def common_organism(atlas: Atlas, wanted_n: np.ndarray, options: ScaleOptions) -
     """The user's word, or else the files' own, or else what their genes show."""
     example_of: dict[str, str] = {}
     for file, rows in zip(atlas.files, atlas.rows, strict=True):
-        if wanted_n[rows].any():
-            organism_n, name = organisms_of(file.labels.obs), file.labels.organism
-            declared = [organism_named(name) or name] if name else []
-            if organism_n is not None:
-                declared = list(organism_n[wanted_n[rows]].dropna().unique())
-            example_of = dict.fromkeys(declared, file.name) | example_of
+        declared = organisms_of(file.labels)[wanted_n[rows]].dropna().unique()
+        example_of = dict.fromkeys(declared, file.name) | example_of
     totals = {ORGANISMS[name].total_mrna if name in ORGANISMS else name for name in example_of}
     if len(totals) > 1 and len(set(example_of.values())) > 1:
         mixture = ", ".join(f"{name} in {file}" for name, file in example_of.items())
@@ -46,7 +42,9 @@ def common_organism(atlas: Atlas, wanted_n: np.ndarray, options: ScaleOptions) -
             "Fit each organism by itself."
         )
     if options.organism:
-        return Evidence(options.organism, f"the organism was given as {options.organism}")
+        others = ", ".join(sorted(set(example_of) - {options.organism}))
+        though = f", though the file declares {others}" if others else ""
+        return Evidence(options.organism, f"the organism was given as {options.organism}{though}")
     return read_organism(sorted(example_of), atlas.var[atlas.var["not_mrna"] == ""])
 
 

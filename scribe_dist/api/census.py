@@ -8,12 +8,12 @@ from pathlib import Path
 import dask
 import numpy as np
 
-from scribe_dist.anchors import missing
 from scribe_dist.anchors.cells import exclusions, whole_cell_totals
 from scribe_dist.anchors.choosing import NOT_CHOSEN, chosen_genes
 from scribe_dist.anchors.coverage import with_shares
+from scribe_dist.anchors.missing import MissingGenes, declared_panels, distinct_panels
 from scribe_dist.anchors.scale import RELATIVE
-from scribe_dist.anchors.suitability import call_roll
+from scribe_dist.anchors.suitability import exclude_by_labels
 from scribe_dist.anchors.total import GET_MOLECULES, choose_scale, common_organism
 from scribe_dist.api.options import SurveyOptions
 from scribe_dist.api.record import Census
@@ -40,7 +40,7 @@ def surveyed(
     atlas = open_atlas(source, options.layer, options.wanted, options.storage_options or {})
     if options.out is not None:
         check_destination(options.out, options.overwrite, [file.path for file in atlas.files])
-    taker = _Taker(atlas, options, fitting)
+    surveyor = _Surveyor(atlas, options, fitting)
     with (
         atlas.naming_entries(),
         tempfile.TemporaryDirectory(prefix="scribe-dist-") as scratch,
@@ -48,31 +48,27 @@ def surveyed(
         Job(client, spills=fitting) as job,
         Progress(options.progress) as progress,
     ):
-        yield job, taker.take(job, Path(scratch), progress), progress
+        yield job, surveyor.census(job, Path(scratch), progress), progress
 
 
-class _Taker:
+class _Surveyor:
     """Whatever can be refused without the counts is refused when it is made."""
 
     def __init__(self, atlas: Atlas, options: SurveyOptions, fitting: bool) -> None:
         self.atlas, self.options, self.fitting = atlas, options, fitting
-        self.reason_n, self.notes = call_roll(atlas, options.cells, options.scale.organism)
-        self.notes += dict.fromkeys(file.labels.note for file in atlas.files if file.labels.note)
+        self.reason_n, self.notes = exclude_by_labels(atlas, options.cells, options.scale.organism)
+        self.notes += atlas.notes
         self.wanted_n = self.reason_n == ""
         self.chosen_g = chosen_genes(atlas, options.genes)
         self.evidence = common_organism(atlas, self.wanted_n, options.scale)
-        self.declared = options.measured and missing.declared_panels(
+        self.declared = options.measured and declared_panels(
             atlas, *options.measured, self.wanted_n
         )
-        self.listed_fg = missing.listed_genes(atlas)
-        is_used_f = np.bincount(atlas.file_n[self.wanted_n], minlength=len(atlas.files)) > 0
-        self.lacks_f = is_used_f & ~self.listed_fg.all(axis=1)
-        # Whether a file was filtered shows only in all of its cells.
-        self.is_judged_f = self.lacks_f & (options.missing_genes == missing.AUTO)
-        needed_n = (self.reason_n != NOT_CHOSEN) | self.is_judged_f[atlas.file_n]
+        self.missing = MissingGenes(atlas, self.wanted_n, options.missing_genes)
+        needed_n = (self.reason_n != NOT_CHOSEN) | self.missing.is_judged_f[atlas.file_n]
         self.cut = cut(atlas, needed_n, dask.config.get("scribe-dist.block-nonzeros", None))
 
-    def take(self, job: Job, scratch: Path, progress: Progress) -> Census:
+    def census(self, job: Job, scratch: Path, progress: Progress) -> Census:
         atlas, read_n, n_genes = self.atlas, self.cut.read_n, len(self.atlas.var)
         transposed = [
             file.matrix
@@ -89,14 +85,14 @@ class _Taker:
             sampled_n = choose_sample(choice.kept_n, self.cut.nonzeros, self.options.seed)
             return scan(job, shards, choice, progress, sampled_n & self.fitting, file_n)
 
-        file_n = atlas.file_n[read_n] if self.is_judged_f.any() else None
+        file_n = atlas.file_n[read_n] if self.missing.is_judged_f.any() else None
         first = last = survey("survey", Choice(self.wanted_n[read_n], n_genes), file_n)
         per_cell = {name: self._spread(values) for name, values in first.per_cell.items()}
         row_sum_n = np.where(self.wanted_n, per_cell["library_size"], 0).astype(np.int64)
         if not row_sum_n.any():
             raise InputError(f"{atlas.name} holds no counts: every value of the chosen cells is 0.")
         panels, verdicts = self._panels(first, row_sum_n)
-        whole_n, size_n = self._totals(row_sum_n), row_sum_n
+        whole_n, size_n = self._totals(row_sum_n, panels is None), row_sum_n
         if whole_n is not None and panels is None:
             size_n, per_cell["pooled_counts"] = whole_n, whole_n - row_sum_n
         min_counts = self._exclude_shallow(size_n)
@@ -144,44 +140,19 @@ class _Taker:
 
     def _panels(self, first: Scan, row_sum_n: np.ndarray) -> tuple[Panels | None, list[str | None]]:
         """None where every cell measured every gene; and what each file's missing genes are."""
-        file_n, asked = self.atlas.file_n, self.options.missing_genes
-        are_zeros_f = np.full(len(self.lacks_f), asked == missing.ZERO)
-        if self.is_judged_f.any():
-            is_mrna_g = (self.atlas.var["not_mrna"] == "").to_numpy()
-            blank_g = np.zeros_like(is_mrna_g)
-            has_count_fg = np.array(
-                [first.has_count.get(f, blank_g) for f in range(len(are_zeros_f))]
-            )
-            are_zeros_f = missing.were_filtered(
-                self.listed_fg & is_mrna_g,
-                has_count_fg,
-                np.bincount(file_n, row_sum_n),
-                first.statistics.total_counts_g,
-            )
-        verdict_f = np.where(are_zeros_f, missing.ZERO, missing.UNMEASURED)
-        for verdict, meaning in missing.MEANINGS.items():
-            if count := np.sum(self.lacks_f & (verdict_f == verdict)):
-                why = missing.GROUNDS[verdict] if asked == missing.AUTO else "as asked"
-                self.notes.append(
-                    f"In {count:,} of the {len(verdict_f):,} files, missing genes {meaning} "
-                    f"(missing_genes={verdict!r}), {why}."
-                )
-        panels = self.declared or missing.distinct_panels(
-            file_n, self.listed_fg | are_zeros_f[:, None]
-        )
-        is_full = panels.of(self.wanted_n).measured_pg.all()
-        verdicts = [
-            str(each) if lacks else None
-            for each, lacks in zip(verdict_f, self.lacks_f, strict=True)
-        ]
-        return None if is_full else panels, verdicts
+        file_n, total_g = self.atlas.file_n, first.statistics.total_counts_g
+        verdict = self.missing.verdict(first.has_count, np.bincount(file_n, row_sum_n), total_g)
+        self.notes += verdict.notes
+        panels = self.declared or distinct_panels(file_n, verdict.measured_fg)
+        return None if panels.of(self.wanted_n).measured_pg.all() else panels, verdict.of_file
 
-    def _totals(self, row_sum_n: np.ndarray) -> np.ndarray | None:
-        column, whole_n = whole_cell_totals(self.atlas, self.wanted_n, row_sum_n) or (None, None)
+    def _totals(self, row_sum_n: np.ndarray, are_alike: bool) -> np.ndarray | None:
+        columns, whole_n = whole_cell_totals(self.atlas, row_sum_n, self.wanted_n, are_alike)
         if whole_n is not None:
             self.notes.append(
-                f"The matrix holds {row_sum_n.sum() / whole_n.sum():.0%} of obs[{column!r}]. The "
-                "fit allows for the other counts, so that the scale is the whole cell's."
+                f"The matrix holds {row_sum_n.sum() / whole_n.sum():.0%} of obs{columns}. The "
+                "other counts are taken as mRNA of genes that were cut, so that the scale is the "
+                "whole cell's. If they are antibodies or spike-ins, drop that column."
             )
         return whole_n
 

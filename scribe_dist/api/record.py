@@ -38,6 +38,8 @@ class Census(NamedTuple):
         n_measuring_g = statistics.coverage.sum_where_measured()[: len(var)]
         reason_g = var["not_mrna"].to_numpy(object, copy=True)
         reason_g[(reason_g == "") & (n_measuring_g == 0)] = UNMEASURED
+        if "ambiguous" in var:
+            reason_g[var["ambiguous"].to_numpy()] = "ambiguous name"
         reason_g[~self.chosen_g] = NOT_CHOSEN
         columns = {name: column[: len(var)] for name, column in columns.items()}
         if (left_out_g := reason_g != "").any():

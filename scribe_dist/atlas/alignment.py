@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from scribe_dist.atlas.checks import check_shape
+from scribe_dist.atlas.features import ENSEMBL, mostly
 from scribe_dist.atlas.files import File
 from scribe_dist.errors import InputError
 
@@ -17,50 +18,69 @@ def align(files: Sequence[File]) -> tuple[pd.DataFrame, list[np.ndarray]]:
     tables = [file.labels.var for file in files]
     if len(files) == 1:
         return tables[0], [np.arange(len(tables[0]), dtype=np.int32)]
-    # An identifier outlasts a symbol, but only what every file has can line them all up.
-    usable: list[str | None] = [
-        name for name in ("gene_id", "symbol") if all(name in var for var in tables)
-    ]
-    for key in usable or [None]:
+    for key in _keys(tables):
         genes, positions = _union(tables, key)
-        widest = max(range(len(files)), key=lambda index: len(positions[index]))
-        in_widest_g = np.zeros(len(genes), bool)
-        in_widest_g[positions[widest]] = True
-        overlaps = [in_widest_g[own].mean() for own in positions]
-        if min(overlaps) >= LEAST_OVERLAP:
-            check_shape((1, len(genes)), "The union of the files")
+        check_shape((1, len(genes)), "The union of the files")
+        listed_fg = np.zeros((len(files), len(genes)), bool)
+        for listed_g, own in zip(listed_fg, positions, strict=True):
+            listed_g[own] = True
+        overlap_f, widest = overlaps(listed_fg)
+        if overlap_f.min() >= LEAST_OVERLAP:
             return genes, positions
-    odd = int(np.argmin(overlaps))
+    odd = int(overlap_f.argmin())
+    examples = [list(tables[f].get(key, tables[f].index)[:2]) for f in (odd, widest)]
     raise InputError(
-        f"{files[odd].name} shares almost no genes with {files[widest].name}: {overlaps[odd]:.0%} "
-        f"of its {len(tables[odd]):,}. Its genes begin with {list(tables[odd].index[:2])}, and the "
-        f"other's with {list(tables[widest].index[:2])}. Give them one kind of identifier, or fit "
-        "them apart."
+        f"{files[odd].name} shares almost no genes with {files[widest].name}: {overlap_f[odd]:.0%} "
+        f"of its {len(tables[odd]):,}. Its genes begin with {examples[0]}, and the other's with "
+        f"{examples[1]}. Give them one kind of identifier, or fit them apart."
     )
+
+
+def overlaps(listed_fg: np.ndarray) -> tuple[np.ndarray, int]:
+    """The share of each row's genes that the widest row has too, and which that is."""
+    n_genes_f = listed_fg.sum(axis=1)
+    widest = int(n_genes_f.argmax())
+    return (listed_fg & listed_fg[widest]).sum(axis=1) / np.maximum(n_genes_f, 1), widest
+
+
+def _keys(tables: list[pd.DataFrame]) -> Sequence[str | None]:
+    """The columns to try. Ensembl identifiers that differ mean other species, so none follows."""
+    usable = [name for name in ("gene_id", "symbol") if all(name in var for var in tables)]
+    if "gene_id" in usable and all(mostly(var["gene_id"], ENSEMBL) for var in tables):
+        return ["gene_id"]
+    return usable or [None]
 
 
 def _union(tables: list[pd.DataFrame], key: str | None) -> tuple[pd.DataFrame, list[np.ndarray]]:
     known, pieces, positions = pd.Index([], object), [], []
+    namesakes: set[tuple[int, int]] = set()
     for var in tables:
-        keys = _numbered(var.index if key is None else pd.Index(var[key], object))
-        own = known.get_indexer(keys).astype(np.int32)
+        keys = (var.index if key is None else var[key]).to_numpy(object, copy=True)
+        keys[(var["not_mrna"] != "").to_numpy()] += "\nnot mRNA"  # the antibody CD4 is not the gene
+        numbered, first_use = _numbered(pd.Index(keys, object))
+        own = known.get_indexer(numbered).astype(np.int32)
         if (is_new := own < 0).any():
             own[is_new] = len(known) + np.arange(is_new.sum())
-            known = pd.Index(np.r_[known.to_numpy(), keys.to_numpy()[is_new]], object)
-            pieces.append(var[is_new])
+            known = pd.Index(np.r_[known.to_numpy(), numbered.to_numpy()[is_new]], object)
+            pieces.append(var[is_new].astype({"not_mrna": object}))
+        namesakes |= set(
+            zip(own[first_use][own != own[first_use]], own[own != own[first_use]], strict=True)
+        )
         positions.append(own)
-    genes = pd.concat([piece.astype({"not_mrna": object}) for piece in pieces])
-    for var, own in zip(tables, positions, strict=True):  # one file's word on a feature is enough
-        is_other = (var["not_mrna"] != "").to_numpy()
-        genes.iloc[own[is_other], genes.columns.get_loc("not_mrna")] = var["not_mrna"][
-            is_other
-        ].tolist()
-    return genes, positions
+    # Where a file has lost one of several namesakes, nobody knows which of them it kept.
+    is_ambiguous_g, pairs = (
+        np.zeros(len(known), bool),
+        np.array(list(namesakes), int).reshape(-1, 2),
+    )
+    for own in positions if namesakes else []:
+        is_ambiguous_g[pairs[np.isin(pairs, own).sum(axis=1) == 1]] = True
+    return pd.concat(pieces).assign(ambiguous=is_ambiguous_g), positions
 
 
-def _numbered(keys: pd.Index) -> pd.Index:
-    """The second use of a name in one file meets its second use in another."""
+def _numbered(keys: pd.Index) -> tuple[pd.Index, np.ndarray]:
+    """The second use of a name meets its second use in another file. Also gives each first use."""
     if keys.is_unique:
-        return keys
-    use = keys.to_series().groupby(level=0).cumcount().to_numpy()
-    return pd.Index([f"{key}\n{n}" if n else key for key, n in zip(keys, use, strict=True)], object)
+        return keys, np.arange(len(keys))
+    uses = pd.Series(np.arange(len(keys))).groupby(keys.to_numpy())
+    numbered = [f"{key}\n{n}" if n else key for key, n in zip(keys, uses.cumcount(), strict=True)]
+    return pd.Index(numbered, object), uses.transform("first").to_numpy()

@@ -23,16 +23,23 @@ class Rows(NamedTuple):
 
 
 class EntryError(InputError):
-    """A bad entry, by position: `args` are the cell, the gene or None, the fault and the mend.
+    """A bad entry, by position. Readers know no names, and only a recipe knows the file."""
 
-    Once it leaves its matrix, the number of the file comes first.
-    """
+    def __init__(self, cell: int, column: int | None, fault: str, mend: str, file: int = 0) -> None:
+        super().__init__(cell, column, fault, mend, file)
+        self.cell, self.column, self.fault, self.mend, self.file = cell, column, fault, mend, file
+
+
+class NoCellsError(InputError):
+    """One such file among many is passed over."""
 
 
 def check_shape(shape: tuple[int, int], place: str) -> None:
     n_cells, n_genes = shape
     if n_cells < 1 or n_genes < 1:
-        raise InputError(f"{place} is empty: {n_cells} cells by {n_genes} genes.")
+        raise (InputError if n_cells else NoCellsError)(
+            f"{place} is empty: {n_cells} cells by {n_genes} genes."
+        )
     if n_genes > MAX_GENES:
         raise InputError(
             f"{place} has {n_genes:,} genes, above the limit of {MAX_GENES:,}. "

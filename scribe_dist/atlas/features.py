@@ -1,34 +1,25 @@
 """What a table of genes says of them: their identifiers, their symbols, and which are not mRNA."""
 
+import re
+from itertools import chain
+
 import numpy as np
 import pandas as pd
 
 ENSEMBL = r"(?:ENS[A-Z]{0,4}G\d{11}|FBgn\d{7}|WBGene\d{8})"
 IDENTIFIER = rf"{ENSEMBL}(\.\d+)?|Y[A-P][LR]\d{{3}}[WC](-[A-Z])?|b\d{{4}}"
 IDENTIFIER_COLUMNS = ("gene_ids", "gene_id", "feature_id")
-SYMBOL_COLUMNS = (
-    "feature_name",
-    "symbol",
-    "gene_symbol",
-    "gene_symbols",
-    "gene_name",
-    "gene_names",
-)
+SYMBOL_COLUMNS = r"feature_name|(gene_)?symbols?|gene_names?"
 KIND_COLUMNS = ("feature_type", "feature_biotype", "modality")
 NOT_MRNA = {
     # The reason: its names in a column of kinds, and the names of such features.
     "spike-in": (r"spike.?ins?|ercc", r"ERCC[-_.]\d{5}$|SIRV\d+$|gSpikein_"),
-    "antibody": (r"antibody capture|adt|hto|prot(ein( expression)?)?", r".*(TotalSeq|\|pAbO)"),
+    "antibody": (r"antibody capture|adt|hto|prot(ein( expression)?)?", r".*(?:TotalSeq|\|pAbO)"),
     "not mRNA": (
         r"(crispr guide|multiplexing|antigen) capture|custom|peaks|atac",
         r"chr\w+:\d+-\d",
     ),
 }
-
-
-def _text_columns(var: pd.DataFrame) -> list[pd.Series]:
-    """The index first."""
-    return [var.index.to_series(), *(var[name] for name in var.select_dtypes(exclude="number"))]
 
 
 def mostly(column: pd.Series, pattern: str) -> bool:
@@ -38,35 +29,48 @@ def mostly(column: pd.Series, pattern: str) -> bool:
 
 
 def identifiers(var: pd.DataFrame) -> pd.Series | None:
-    """Stable identifiers, less their versions, which change between annotations."""
-    for column in _text_columns(var):
-        if mostly(column, IDENTIFIER):
-            given = column.astype(object).where(column.notna(), var.index).astype(str)
-            if given.iloc[:: 1 + len(given) // 300].str.contains(".", regex=False).any():
-                return given.str.replace(rf"^({ENSEMBL})\.\d+", r"\1", regex=True)
-            return given
-    named = (var[name].astype(str) for name in IDENTIFIER_COLUMNS if name in var)
-    return next((column for column in named if column.nunique() > 0.9 * len(column)), None)
+    """Stable identifiers, less their versions; a gene's name stands in for a placeholder."""
+    texts = [(None, var.index.to_series()), *var.select_dtypes(exclude="number").items()]
+    evident = (column for _, column in texts if mostly(column, IDENTIFIER))
+    named = (
+        c for name, c in var.items() if name in IDENTIFIER_COLUMNS and c.nunique() > 0.8 * len(c)
+    )
+    if (column := next(chain(evident, named), None)) is None:
+        return None
+    given = column.astype(object).fillna("").astype(str)
+    is_placeholder = (given.duplicated(keep=False) | (given.str.len() <= 2)).to_numpy(copy=True)
+    is_placeholder[is_placeholder] = ~given[is_placeholder].str.fullmatch(
+        rf"{IDENTIFIER}|\d+"
+    ).to_numpy(bool)
+    given = given.mask(is_placeholder, var.index)
+    if given.iloc[:: 1 + len(given) // 300].str.match(rf"{ENSEMBL}\.").any():
+        return given.str.replace(rf"^({ENSEMBL})\.\d+", r"\1", regex=True)
+    return given
 
 
 def symbols(var: pd.DataFrame) -> pd.Series | None:
     if not mostly(var.index.to_series(), IDENTIFIER):
         return var.index.to_series()
-    named = (var[name] for name in var if str(name).lower() in SYMBOL_COLUMNS)
-    return next((column.astype(str) for column in named), None)
+    named = (c for name, c in var.items() if re.fullmatch(SYMBOL_COLUMNS, str(name), re.I))
+    return next(
+        (c.astype(object).mask(c.isna().to_numpy(), var.index).astype(str) for c in named), None
+    )
 
 
 def not_mrna(var: pd.DataFrame) -> np.ndarray:
     """Why each feature is no mRNA; empty where it is."""
-    reason_g = np.full(len(var), "", object)
-    kinds = [var[name].astype("category") for name in var if str(name).startswith(KIND_COLUMNS)]
-    is_suspect_g = var.index.str.match("|".join(names for _, names in NOT_MRNA.values()))
-    for reason, (kind, names) in NOT_MRNA.items():
-        suspects = np.flatnonzero(is_suspect_g)
-        reason_g[suspects[var.index[suspects].str.match(names)]] = reason
+    reason_g, symbol = np.full(len(var), "", object), symbols(var)
+    pattern = re.compile("|".join(f"({names})" for _, names in NOT_MRNA.values()))
+    for names in [
+        var.index,
+        *([] if symbol is None or symbol.iloc[0] == var.index[0] else [symbol]),
+    ]:
+        for gene, name in enumerate(names.to_numpy(object)):
+            if match := pattern.match(name):
+                reason_g[gene] = list(NOT_MRNA)[match.groups().index(match[0])]
+    kinds = [c.astype("category") for name, c in var.items() if str(name).startswith(KIND_COLUMNS)]
+    for reason, (kind, _) in NOT_MRNA.items():
         for column in kinds:
-            levels = column.cat.categories
-            reason_g[column.isin(levels[levels.astype(str).str.fullmatch(kind, case=False)])] = (
-                reason
-            )
+            levels = [each for each in column.cat.categories if re.fullmatch(kind, str(each), re.I)]
+            reason_g[column.isin(levels)] = reason
     return reason_g

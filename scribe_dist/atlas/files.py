@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from scribe_dist.atlas import features
-from scribe_dist.atlas.checks import RAW_COUNTS, REWRITE
+from scribe_dist.atlas.checks import RAW_COUNTS, REWRITE, EntryError
 from scribe_dist.atlas.formats.contract import Candidate, Labels, Wanted
 from scribe_dist.atlas.formats.finding import find_counts
 from scribe_dist.atlas.formats.objects import object_candidates
@@ -27,6 +27,8 @@ class File(NamedTuple):
     other_layers: list[str]
     matrix: Matrix
     labels: Labels
+    has_other_features: bool = False
+    """Whether it has, or had before it was cut, features that are not mRNA."""
 
     @property
     def place(self) -> str:
@@ -38,7 +40,8 @@ class File(NamedTuple):
         given = self.labels.columns
         return np.arange(self.matrix.shape[1]) if given is None else given
 
-    def entry_error(self, cell: int, column: int | None, fault: str, mend: str) -> InputError:
+    def named(self, error: EntryError) -> InputError:
+        cell, column, fault, mend = error.cell, error.column, error.fault, error.mend
         where = f"cell {self.labels.obs.index[cell]!r} (row {cell})"
         if column is not None:
             where += (
@@ -46,6 +49,8 @@ class File(NamedTuple):
             )
         if mend == RAW_COUNTS and self.other_layers:
             mend += f" If they are in {' or '.join(self.other_layers)}, name that as `layer`."
+        if "nan" in fault.split():
+            mend += " An outer join of dense matrices leaves NaN unless it is given fill_value=0."
         return InputError(f"In {self.place}, at {where}: {fault}. {mend}")
 
 
@@ -79,16 +84,28 @@ def _file(
         )
     if not len(labels.var):
         raise InputError(f"{file.place} has no genes. {labels.note}")
-    return file._replace(labels=labels._replace(var=_described(labels.var)))
+    reason_g = features.not_mrna(labels.var)
+    has_others = bool((reason_g != "").any())
+    if (other := labels.other_var) is not None:
+        marked = pd.Series(features.not_mrna(other), other.index, object)
+        has_others |= (marked != "").any()
+        by_name = marked[~marked.index.duplicated(keep=False)].reindex(
+            labels.var.index, fill_value=""
+        )
+        if labels.var.index.equals(other.index):
+            by_name = marked
+        reason_g = np.where(reason_g == "", by_name.to_numpy(object), reason_g)
+    labels = labels._replace(var=_described(labels.var, reason_g), other_var=None)
+    return file._replace(labels=labels, has_other_features=has_others)
 
 
-def _described(var: pd.DataFrame) -> pd.DataFrame:
+def _described(var: pd.DataFrame, not_mrna: np.ndarray) -> pd.DataFrame:
     """The few columns that matter, under fixed names. Hundreds of files share their strings."""
 
     def shared(column: pd.Series | pd.Index) -> pd.Index:
         return pd.Index(list(map(sys.intern, map(str, column.to_numpy(object)))), object)
 
-    described = pd.DataFrame({"not_mrna": pd.Categorical(features.not_mrna(var))})
+    described = pd.DataFrame({"not_mrna": pd.Categorical(not_mrna)})
     for name, column in [("gene_id", features.identifiers(var)), ("symbol", features.symbols(var))]:
         if column is not None:
             described[name] = pd.Series(shared(column), dtype=object)

@@ -83,4 +83,5 @@ class Stretches:
             try:
                 yield from stretch.blocks()
             except EntryError as error:
-                raise EntryError(stretch.file, *error.args) from None
+                error.file = stretch.file
+                raise

@@ -1,7 +1,6 @@
 """Open what the user passed as one atlas: its files, one after another, over all their genes."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -17,10 +16,10 @@ import numpy as np
 import pandas as pd
 
 from scribe_dist.atlas.alignment import align
-from scribe_dist.atlas.checks import EntryError
+from scribe_dist.atlas.checks import EntryError, NoCellsError
 from scribe_dist.atlas.files import File, open_file
 from scribe_dist.atlas.formats.contract import Wanted
-from scribe_dist.atlas.storage.places import LocalPlace, Place, places_at
+from scribe_dist.atlas.storage.places import LocalPlace, Place, RemotePlace, places_at
 from scribe_dist.errors import InputError
 
 OneSource = str | os.PathLike[str] | anndata.AnnData
@@ -36,6 +35,7 @@ class Atlas:
     genes_of_file: list[np.ndarray]
     is_collection: bool
     """Whether it was given as a list or a glob, even one of a single file."""
+    notes: list[str]
 
     @cached_property
     def rows(self) -> list[slice]:
@@ -89,39 +89,48 @@ class Atlas:
         try:
             yield
         except EntryError as error:
-            raise self.files[error.args[0]].entry_error(*error.args[1:]) from None
+            raise self.files[error.file].named(error) from None
 
 
 def open_atlas(
     source: Source, layer: str | None, wanted: Wanted, storage_options: Mapping[str, Any]
 ) -> Atlas:
-    is_list = isinstance(source, Sequence | Iterator | np.ndarray | pd.Series) and not isinstance(
-        source, str
-    )
+    is_list = isinstance(source, list | tuple | Iterator | pd.Series | pd.Index)
+    is_list |= isinstance(source, np.ndarray) and source.ndim == 1
     given: list[Any] = list(source) if is_list else [source]  # type: ignore[arg-type]
-    if isinstance(source, np.ndarray) and source.ndim != 1:
-        given = [source]
     sources = [found for each in given for found in _expand(each, storage_options)]
-    if not sources:
-        raise InputError("The list of sources is empty.")
-    if storage_options and all(isinstance(each, LocalPlace | anndata.AnnData) for each in sources):
+    is_remote = any(isinstance(each, RemotePlace) for each in sources)
+    _refuse_repeats(sources)
+    if storage_options and not is_remote:
         raise InputError("storage_options are for URLs, and every source is local.")
-    uses = Counter(id(each) if isinstance(each, anndata.AnnData) else each for each in sources)
-    ((twice, n_uses),) = uses.most_common(1)
-    if n_uses > 1:
-        name = getattr(twice, "name", "An AnnData")
-        raise InputError(f"{name} is among the sources twice, and its cells would count twice.")
 
-    def opened(number: int) -> File:
+    def opened(number: int) -> File | NoCellsError:
         name = f"AnnData {number + 1}" if is_list else "the AnnData"
-        return open_file(sources[number], name, layer, wanted)
+        try:
+            return open_file(sources[number], name, layer, wanted)
+        except NoCellsError as error:
+            return error
 
-    if all(isinstance(each, LocalPlace | anndata.AnnData) for each in sources):
-        files = list(map(opened, range(len(sources))))
-    else:
-        with ThreadPoolExecutor(OPEN_AT_ONCE) as pool:
-            files = list(pool.map(opened, range(len(sources))))
-    return Atlas(files, *align(files), is_list or len(files) > 1 or _is_glob(given[0]))
+    with ThreadPoolExecutor(OPEN_AT_ONCE) as pool:
+        results = list((pool.map if is_remote else map)(opened, range(len(sources))))
+    files = [each for each in results if isinstance(each, File)]
+    notes = [str(each) for each in results if isinstance(each, NoCellsError)]
+    if not files:
+        raise InputError(notes[0] if notes else "The list of sources is empty.")
+    notes += dict.fromkeys(file.labels.note for file in files if file.labels.note)
+    return Atlas(files, *align(files), is_list or _is_glob(given[0]), notes)
+
+
+def _refuse_repeats(sources: list[Place | anndata.AnnData]) -> None:
+    seen = set()
+    for each in sources:
+        identity: object = id(each) if isinstance(each, anndata.AnnData) else each
+        if isinstance(each, LocalPlace):
+            identity = Path(each.name).resolve()
+        if identity in seen:
+            name = getattr(each, "name", "An AnnData")
+            raise InputError(f"{name} is among the sources twice, and its cells would count twice.")
+        seen.add(identity)
 
 
 def _expand(source: Any, storage_options: Mapping[str, Any]) -> Sequence[Place | anndata.AnnData]:
@@ -136,4 +145,8 @@ def _expand(source: Any, storage_options: Mapping[str, Any]) -> Sequence[Place |
 
 def _is_glob(source: Any) -> bool:
     text = "" if isinstance(source, anndata.AnnData) else os.fspath(source)
-    return has_magic(text) and not text.startswith("http") and not Path(text).expanduser().exists()
+    return (
+        has_magic(text)
+        and not text.startswith(("http:", "https:"))
+        and not Path(text).expanduser().exists()
+    )

@@ -78,4 +78,5 @@ def _labels(tree: Tree, table: Any, slot: str, wanted: Wanted) -> Labels:
             read_frame(var, None, uns),
             next(organisms, None),
             None if varm is None else read_frame(varm, None),
+            other_var=read_frame(table["var"], None, uns) if slot == "raw/X" else None,
         )

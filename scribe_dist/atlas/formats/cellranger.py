@@ -82,7 +82,7 @@ def _labels(barcodes: Any, identifiers: Any, symbols: Any, kinds: Any = None) ->
     kinds = pd.Series(EXPRESSION if kinds is None else kinds, range(len(symbols)))
     # Other tools write a chromosome or a biotype in that column.
     is_typed = kinds.str.contains(rf"^{EXPRESSION}$|Capture$|^Peaks$", case=False).any()
-    is_gene = (kinds.str.lower() == EXPRESSION.lower()).to_numpy() | (not is_typed)
+    is_gene = kinds.str.lower().isin([EXPRESSION.lower(), ""]).to_numpy() | (not is_typed)
     var = pd.DataFrame({"gene_ids": np.asarray(identifiers, object)[is_gene]})
     var.index = as_names(make_index_unique(as_names(symbols)[is_gene]))
     others = ", ".join(

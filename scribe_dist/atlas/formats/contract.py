@@ -34,6 +34,8 @@ class Labels(NamedTuple):
     n_columns: int | None = None
     """How many columns are named, if that is more than `var` has."""
     note: str | None = None
+    other_var: pd.DataFrame | None = None
+    """A table that may know more of the features: the parent's of a view, or that of X for raw."""
 
 
 class Candidate(NamedTuple):

@@ -1,6 +1,7 @@
 """Which of a file's matrices holds the counts. Neither a name nor a type proves it: values do."""
 
 import re
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,10 @@ from scribe_dist.errors import InputError, check_choice
 
 COUNTS_NAMES = ("counts", "count", "raw_counts", "counts_raw", "raw", "umi", "umis", "umi_counts")
 RNA_NAMES = ("rna", "gex", "gene expression", "gene_expression", "table")
-PARTS_OF_COUNTS = re.compile(r"layers/((un)?spliced|ambiguous|nascent|mature|spanning)", re.I)
+DERIVED = re.compile(
+    r"layers/((un)?spliced|ambiguous|nascent|mature|spanning|.*(binned|rank|imputed).*)", re.I
+)
+"""Whole numbers that are parts of the counts, or made from them."""
 NOT_RNA = re.compile(r"/(atac|peaks|prot|protein|adt|cite|hto)$", re.I)
 
 
@@ -25,10 +29,23 @@ class Found(NamedTuple):
     """What else `layer` could name."""
 
 
+class Trust(IntEnum):
+    """The order of preference among matrices that look alike."""
+
+    COUNTS_LAYER, X, RAW, OTHER_LAYER = range(4)
+
+
 class Look(NamedTuple):
     candidate: Candidate
     matrix: Matrix
     corner: Corner
+
+    @property
+    def trust(self) -> Trust:
+        slot = self.candidate.slot
+        if slot.startswith("layers/") and _short(self.candidate).lower() in COUNTS_NAMES:
+            return Trust.COUNTS_LAYER
+        return {"X": Trust.X, "raw/X": Trust.RAW}.get(slot, Trust.OTHER_LAYER)
 
 
 def find_counts(candidates: list[Candidate], layer: str | None, name: str) -> Found:
@@ -90,30 +107,37 @@ def _rna_table(candidates: list[Candidate], name: str) -> str:
 
 
 def _by_values(candidates: list[Candidate], name: str) -> tuple[Look, str]:
-    looks, faults = [], []
-    for candidate in candidates:
-        matrix = candidate.matrix()
-        look = Look(candidate, matrix, matrix.corner())
-        if found := first_non_count(native(look.corner.entries.values)):
-            faults.append(f"in {candidate.key}, {found[1]}")
-        elif _rank(look) < 3 or look.corner.entries.values.max(initial=0) > 1:  # else a mask
-            looks.append(look)
-    if not looks:
-        raise InputError(f"{name} holds no raw counts: {'; '.join(faults)}. {RAW_COUNTS}")
-    whole = sorted((k for k in looks if not PARTS_OF_COUNTS.fullmatch(k.candidate.slot)), key=_rank)
-    slots = {look.candidate.slot: look for look in whole}
-    if "raw/X" in slots and candidates[0].is_cellxgene:
-        return slots["raw/X"], "CELLxGENE keeps the counts there"
+    looks = [Look(each, matrix := each.matrix(), matrix.corner()) for each in candidates]
+    faults = [first_non_count(native(look.corner.entries.values)) for look in looks]
+    counts = [
+        look for look, fault in zip(looks, faults, strict=True) if not (fault or _is_mask(look))
+    ]
+    # Its first cells may be Smart-seq estimates, which will be excluded.
+    for look in (counts or looks) if candidates[0].is_cellxgene else []:
+        if look.trust == Trust.RAW:
+            return look, "CELLxGENE keeps the counts there"
+    if not counts:
+        seen = "; ".join(
+            f"in {each.key}, {fault[1]}"
+            for each, fault in zip(candidates, faults, strict=True)
+            if fault
+        )
+        raise InputError(
+            f"{name} holds no raw counts: {seen}. {RAW_COUNTS} If such values are only in cells or "
+            "features that are left out, name the matrix as `layer` (--layer)."
+        )
+    whole = [look for look in counts if not DERIVED.fullmatch(look.candidate.slot)]
+    whole.sort(key=lambda look: look.trust)
     if len(whole) == 1:
-        return whole[0], "no other matrix holds counts" if len(looks) == 1 else "the rest are parts"
+        return whole[0], "no other matrix holds the whole counts"
     if whole:
         widest = max(whole, key=lambda look: look.matrix.shape[1])
         if all(_agree(widest, look) for look in whole if look is not widest):
-            return widest, "the other matrices of counts agree with it"
-        if [_rank(look) for look in whole[:2]] == [0, 3]:
+            return widest, "the other matrices of counts agree with it where they were compared"
+        if (whole[0].trust, whole[1].trust) == (Trust.COUNTS_LAYER, Trust.OTHER_LAYER):
             return whole[0], "of the layers that hold counts, it is the one named so"
     listed = ", ".join(
-        f"{_label(look.candidate)} ({look.matrix.shape[1]:,} genes)" for look in looks
+        f"{_label(look.candidate)} ({look.matrix.shape[1]:,} genes)" for look in counts
     )
     raise InputError(
         f"It is not evident which matrix of {name} has the counts: whole numbers are in {listed}. "
@@ -121,12 +145,8 @@ def _by_values(candidates: list[Candidate], name: str) -> tuple[Look, str]:
     )
 
 
-def _rank(look: Look) -> int:
-    """The order of trust among matrices that look alike."""
-    slot = look.candidate.slot
-    if slot.startswith("layers/") and _short(look.candidate).lower() in COUNTS_NAMES:
-        return 0
-    return {"X": 1, "raw/X": 2}.get(slot, 3)
+def _is_mask(look: Look) -> bool:
+    return look.trust == Trust.OTHER_LAYER and look.corner.entries.values.max(initial=0) <= 1
 
 
 def _agree(widest: Look, other: Look) -> bool:
@@ -140,6 +160,17 @@ def _agree(widest: Look, other: Look) -> bool:
     if (columns < 0).any():
         return False
     n_cells = min(widest.corner.shape[0], other.corner.shape[0])
+    are_alike_n = (
+        widest.matrix.offsets == other.matrix.offsets
+        if widest.matrix.shape == other.matrix.shape
+        else np.zeros(1, bool)
+    )
+    if (
+        n_cells < widest.matrix.shape[0]
+        and are_alike_n[: n_cells + 1].all()
+        and not are_alike_n.all()
+    ):
+        return False  # stored alike at first, and not in later cells
     shared = np.flatnonzero(columns[: other.corner.shape[1]] < widest.corner.shape[1])
     first = _as_csr(widest.corner)[:n_cells][:, columns[shared]]
     second = _as_csr(other.corner)[:n_cells][:, shared]

@@ -1,6 +1,8 @@
 """An AnnData object: in memory, backed by a file, or a view of either."""
 
+import os
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -21,7 +23,7 @@ from scribe_dist.atlas.formats.trees import Tree, as_names, is_array
 from scribe_dist.atlas.layouts.contract import Matrix
 from scribe_dist.atlas.layouts.held import HeldMatrix
 from scribe_dist.atlas.layouts.picked import Picked
-from scribe_dist.atlas.storage.places import LocalPlace, places_at
+from scribe_dist.atlas.storage.places import LocalPlace
 from scribe_dist.errors import InputError
 
 
@@ -34,7 +36,10 @@ def object_candidates(adata: Any) -> list[Candidate]:
         rows, columns = rows[adata._oidx].ravel(), columns[adata._vidx].ravel()
     if len(np.unique(rows)) < len(rows) or len(np.unique(columns)) < len(columns):
         raise InputError("The view repeats a cell or a gene, which would be counted twice.")
-    matrices = {"X": whole.X, "raw/X": None if whole.raw is None else whole.raw.X}
+    matrices = {
+        "X": None if whole.isbacked and "X" not in whole.file else whole.X,
+        "raw/X": None if whole.raw is None else whole.raw.X,
+    }
     matrices |= {f"layers/{name}": whole.layers[name] for name in whole.layers if name is not None}
 
     def labels(slot: str, wanted: Wanted) -> Labels:
@@ -52,6 +57,9 @@ def object_candidates(adata: Any) -> list[Candidate]:
             None if slot == "raw/X" else columns,
             None if (np.diff(rows) > 0).all() else np.argsort(ascending),
             None if slot == "raw/X" else whole.n_vars,
+            other_var=whole.var.set_axis(as_names(whole.var_names))
+            if var is not whole.var
+            else None,
         )
 
     return [
@@ -80,9 +88,16 @@ def _matrix(given: Any, rows: np.ndarray, place: str) -> Matrix:
 def _home(node: Any, place: str) -> LocalPlace:
     if isinstance(node, h5py.HLObject):
         node.file.flush()
-        path = node.file.filename
+        path = Path(node.file.filename)
+        if not (
+            path.exists() and os.path.samestat(path.stat(), os.fstat(node.file.id.get_vfd_handle()))
+        ):
+            raise InputError(
+                f"{place} is backed by {path}, which is no longer there: it has moved, or the "
+                "working folder has changed. Pass the file's full path."
+            )
     elif isinstance(getattr(node, "store", None), LocalStore):
         path = node.store.root
     else:
         raise InputError(f"{place} is neither in memory nor in a local file. Pass its path or URL.")
-    return LocalPlace(places_at(path, {})[0].name)
+    return LocalPlace.at(path)

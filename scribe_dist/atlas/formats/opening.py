@@ -15,7 +15,7 @@ from scribe_dist.atlas.storage.zips import ROOT_MARKS, Archive
 from scribe_dist.errors import InputError
 
 FILE_ENDINGS = (".h5ad", ".h5mu", ".h5", ".zip", ".mtx", ".gz")
-HDF5, ZIP = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04"
+HDF5, ZIP, GZIP = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04", b"\x1f\x8b"
 FORMATS = (
     "Pass a Zarr store or its zip, an h5ad or h5mu file, Cell Ranger's h5 file or matrix folder, "
     "or a glob of them such as 'samples/*.h5ad'."
@@ -40,6 +40,10 @@ def candidates_at(place: Place, layer: str | None) -> Iterator[list[Candidate]]:
             with open_hdf5(place) as root:
                 tree = Tree(root, place)
                 yield annotated_candidates(tree, layer) or h5_candidates(tree)
+        elif head.startswith(GZIP):
+            raise InputError(
+                f"{place.name} is compressed whole, and cannot be streamed. Gunzip it."
+            )
         else:
             raise InputError(f"{place.name} is not an AnnData or a Cell Ranger matrix. {FORMATS}")
 
@@ -70,5 +74,10 @@ def _head(place: Place, is_file: bool) -> bytes:
         with place.open() as file:
             return file.read(2048)
     if not isinstance(place, LocalPlace) and not place.names():
-        raise InputError(f"{place.name} does not exist. {FORMATS}")
+        hint = (
+            FORMATS
+            if place.can_list
+            else "A web server takes no glob: list the addresses." * ("*" in place.name)
+        )
+        raise InputError(f"{place.name} does not exist. {hint}".strip())
     return b""

@@ -52,7 +52,8 @@ def refuse_lost_chunks(
         if is_suspect and (key := array.absent_chunk(offset)):
             raise InputError(
                 f"Chunk {key} of {array.name} is missing (entries {offset} to "
-                f"{offset + len(chunk)}), as in a half-copied store. {REWRITE}"
+                f"{offset + len(chunk)}), as in a half-copied store. {REWRITE} If that "
+                "chunk held only stored zeros, call eliminate_zeros() before writing."
             )
 
 

@@ -24,7 +24,7 @@ from obstore.store import GCSStore, HTTPStore, S3Store
 from zarr.abc.store import Store
 from zarr.storage import LocalStore, ObjectStore
 
-from scribe_dist.errors import InputError
+from scribe_dist.errors import InputError, without_credentials
 
 BUCKET_STORES: dict[str, Any] = {"s3": S3Store, "gs": GCSStore, "gcs": GCSStore}
 WEB = ("http", "https")
@@ -47,8 +47,14 @@ class LocalPlace:
     name: str
     can_list = True
 
+    @classmethod
+    def at(cls, path: str | Path) -> "LocalPlace":
+        """A link keeps its own name and folder: those say what it is, and what belongs with it."""
+        path = Path(path)
+        return cls(str(path.resolve() if path.name == ".." else path.parent.resolve() / path.name))
+
     def child(self, name: str) -> "LocalPlace":
-        return LocalPlace(str(Path(self.name, name).resolve()))
+        return LocalPlace(str(Path(self.name).parent if name == ".." else Path(self.name, name)))
 
     def names(self) -> list[str]:
         return sorted(path.name for path in Path(self.name).glob("*"))
@@ -121,7 +127,8 @@ class RemotePlace:
 
     def redact(self, text: str) -> str:
         """A server's own words go too: they can repeat a key from the environment."""
-        text = re.sub(r"\?\S+", "", text.partition("\n")[0].partition("<")[0])
+        text = without_credentials(text.partition("\n")[0].partition("<")[0])
+        text = text.replace(self.query, "") if self.query else text
         for secret in _texts(self.options):
             text = text.replace(secret, "***")
         return text
@@ -136,14 +143,19 @@ class RemotePlace:
             connection["default_headers"] = dict(headers)
         settings: Any = {"client_options": connection, "retry_config": RETRIES}
         scheme, _, bucket = self.origin.partition("://")
-        if scheme in BUCKET_STORES:
-            return BUCKET_STORES[scheme](bucket, **settings, **config)
-        if config:
+        if config and scheme in WEB:
             raise InputError(
                 f"Unknown storage option {next(iter(config))!r} for {self.name}. A web server "
                 "takes headers and client_options."
             )
-        return HTTPStore(f"{self.origin}/?{self.query}".rstrip("?"), **settings)
+        try:
+            if scheme in WEB:
+                return HTTPStore(f"{self.origin}/?{self.query}".rstrip("?"), **settings)
+            return BUCKET_STORES[scheme](bucket, **settings, **config)
+        except TypeError as error:
+            raise InputError(
+                f"A storage option has the wrong type: {self.redact(str(error))}"
+            ) from None
 
 
 Place = LocalPlace | RemotePlace
@@ -165,7 +177,12 @@ def reading(place: Place, what: str = "") -> Iterator[None]:
     except FAILURES as error:
         mend = "Copy it again, or write it anew from its source."
         if isinstance(error, BaseError):
-            mend = "Check the address and storage_options; a public bucket needs anon=True."
+            also = (
+                "a public bucket needs anon=True"
+                if place.can_list
+                else "the server must serve byte ranges"
+            )
+            mend = f"Check the address and storage_options; {also}."
         elif isinstance(error, FileNotFoundError | PermissionError):
             mend = "It must be whole, and readable at that path from here and from every worker."
         cause = place.redact(str(error)).rstrip(". :")
@@ -174,7 +191,7 @@ def reading(place: Place, what: str = "") -> Iterator[None]:
 
 def places_at(address: str | os.PathLike[str], options: Mapping[str, Any]) -> list[Place]:
     """The one place at a path or URL, or all that match it as a glob."""
-    text = os.fspath(address).removeprefix("file://")
+    text, options = os.fspath(address).removeprefix("file://"), _tidied(options)
     scheme, is_url, rest = text.partition("://")
     if is_url and scheme in WEB:
         return [_on_the_web(text, options)]
@@ -187,21 +204,28 @@ def places_at(address: str | os.PathLike[str], options: Mapping[str, Any]) -> li
     if is_url:
         bucket, *steps = rest.rstrip("/").split("/")
         found = [RemotePlace(f"{scheme}://{bucket}", "", "", options)]
-        for step in steps:
-            found = [place.child(name) for place in found for name in _matching(place, step)]
+        if "**" in steps:
+            raise InputError("A glob in a bucket takes * for each level, and no **.")
+        for depth, step in enumerate(steps, 1):
+            is_wild = glob.has_magic("/".join(steps[:depth]))
+            found = [
+                place.child(name)
+                for place in found
+                for name in (_matching(place, step) if is_wild else [step])
+            ]
     else:
         path = Path(text).expanduser()
         matches = [path] if path.exists() else sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
-        found = [LocalPlace(str(Path(match).resolve())) for match in matches]
+        found = [LocalPlace.at(match) for match in matches]
     if not found:
         fault = "matches nothing" if glob.has_magic(text) else "does not exist"
-        raise InputError(f"{text} {fault}. Pass the path of a file or store of counts.")
+        raise InputError(
+            f"{without_credentials(text)} {fault}. Pass the path of a file or store of counts."
+        )
     return found
 
 
 def _matching(folder: Place, pattern: str) -> list[str]:
-    if not glob.has_magic(pattern):
-        return [pattern]
     with reading(folder):
         return [name for name in folder.names() if name == pattern or fnmatchcase(name, pattern)]
 
@@ -214,6 +238,19 @@ def _on_the_web(url: str, options: Mapping[str, Any]) -> RemotePlace:
         options = {**options, "headers": {"Authorization": basic, **options.get("headers", {})}}
     key = unquote(parts.path).strip("/")
     return RemotePlace(f"{parts.scheme}://{host}", key, parts.query, options)
+
+
+def _tidied(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Unset variables give None, and a key read from a file ends in a line break."""
+    return {
+        name: _tidied(value)
+        if isinstance(value, Mapping)
+        else value.strip()
+        if isinstance(value, str)
+        else value
+        for name, value in options.items()
+        if value is not None
+    }
 
 
 def _texts(options: Mapping[str, Any]) -> Iterator[str]:

@@ -57,7 +57,7 @@ class ZarrArray:
         with reading(self._place, f"open {self.name}"):
             array = zarr.open_array(self.home.zarr_root()[0], path=self.key, mode="r")
         # Elsewhere zarr's own pipeline serves: it overlaps its requests.
-        if isinstance(array.store, LocalStore):
+        if isinstance(array.store, LocalStore) and self.dtype.isnative:
             pipeline = ZarrsCodecPipeline.from_array_metadata_and_store(array.metadata, array.store)
             # Not through zarr's configuration, which other threads share.
             object.__setattr__(array.async_array, "codec_pipeline", pipeline)
