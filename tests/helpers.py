@@ -85,7 +85,7 @@ def write_mtx(folder, adata, prefix=""):
         io.mmwrite(file, sparse.coo_array(adata.X.T).astype(int), symmetry="general")
     (folder / f"{prefix}barcodes.tsv").write_text("".join(f"{n}\n" for n in adata.obs_names))
     features = "".join(f"{name}\t{name}\tGene Expression\n" for name in adata.var_names)
-    (folder / f"{prefix}features.tsv").write_text(features)
+    (folder / f"{prefix}features.tsv").write_text(features, "utf-8")
     return folder
 
 

@@ -198,6 +198,14 @@ def test_sums_outgrow_the_stored_type(tmp_path, matrix, layout):
     np.testing.assert_array_equal(result.genes.total_counts, matrix.astype(np.int64).sum(axis=0))
 
 
+@pytest.mark.parametrize("write", [write_store, write_h5ad, write_mtx])
+def test_names_keep_their_letters(tmp_path, write):
+    names = ["α-tubulin", "NA", "1e5", "Su(var)3-9"]
+    assert (
+        list(survey(write(tmp_path / "a", named(DENSE[:, :4], names))).genes.gene.values) == names
+    )
+
+
 def test_repeated_uint8_entries_add_up_past_their_top():
     repeated = sparse.csr_matrix((np.full(3, 200, np.uint8), [1, 1, 0], [0, 3]), shape=(1, 2))
     assert list(survey(named(repeated)).genes.total_counts) == [200, 400]

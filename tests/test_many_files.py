@@ -173,7 +173,7 @@ def test_a_joined_store_with_a_mask_equals_its_files(tmp_path, truth, thirds):
     without_a = survey(path, measured=("dataset", "seen"), cells={"dataset": ["b", "c"]}).genes
     np.testing.assert_array_equal(without_a.excluded == "unmeasured", IS_LACKED)
     for source, table, message in [
-        (truth, mask, r"cell 'cell1000' .*gene 'gene\d*3'.*not measured"),
+        (truth, mask, r"cell 'cell[12]\d{3}' .*gene 'gene\d*3'.*not measured"),
         (joined, mask[:2], "no row for the dataset 'b'"),
         (joined, mask & np.array([~IS_LACKED, IS_LACKED, ~IS_LACKED]), "shares almost no genes"),
         (joined, "unseen", "no DataFrame varm"),

@@ -103,12 +103,18 @@ def _described(var: pd.DataFrame, not_mrna: np.ndarray) -> pd.DataFrame:
     """The few columns that matter, under fixed names. Hundreds of files share their strings."""
 
     def shared(column: pd.Series | pd.Index) -> pd.Index:
-        return pd.Index(list(map(sys.intern, map(str, column.to_numpy(object)))), object)
+        return pd.Index(
+            np.fromiter(map(sys.intern, column.to_numpy(object).tolist()), object, len(column)),
+            object,
+        )
 
+    names = shared(var.index)
     described = pd.DataFrame({"not_mrna": pd.Categorical(not_mrna)})
     for name, column in [("gene_id", features.identifiers(var)), ("symbol", features.symbols(var))]:
         if column is not None:
-            described[name] = pd.Series(shared(column), dtype=object)
+            described[name] = pd.Series(
+                names if column is var.index else shared(column), dtype=object
+            )
     if "highly_variable" in var:
         described["highly_variable"] = var["highly_variable"].isin([True]).to_numpy()
-    return described.set_axis(shared(var.index))
+    return described.set_axis(names)

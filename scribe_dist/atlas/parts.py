@@ -52,7 +52,7 @@ def cut(atlas: Atlas, needed_n: np.ndarray, block_nonzeros: int | None = None) -
 
     # Small files share a task; and a part holds a whole chunk, so that none is decoded often.
     weight_b = np.clip(size_b + n_cells_b * (aim / BLOCK_CELLS), aim / 8, BLOCKS_PER_PART * aim)
-    part_weight = aim * np.clip(weight_b.sum() // aim // ENOUGH_PARTS, 1, BLOCKS_PER_PART)
+    part_weight = aim * min(np.ceil(weight_b.sum() / aim / ENOUGH_PARTS), BLOCKS_PER_PART)
     grain = 1 if block_nonzeros else max(matrix.grain for matrix in matrices)
     n_parts = np.ceil(weight_b.sum() / max(part_weight, grain))
     middle_b = (np.cumsum(weight_b) - weight_b / 2) / weight_b.sum()

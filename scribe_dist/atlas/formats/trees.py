@@ -118,13 +118,13 @@ def column_names(node: Any) -> list[str]:
 
 
 def read_values(node: Any) -> np.ndarray:
-    is_text = isinstance(node, h5py.Dataset) and h5py.check_string_dtype(node.dtype)
-    return _text(np.asarray((node.asstr("utf-8") if is_text else node)[...]))
+    is_text = isinstance(node, h5py.Dataset) and node.dtype == object and node.ndim
+    return _text(np.asarray((node.astype("T") if is_text else node)[...]))
 
 
 def as_names(values: Any) -> pd.Index:
     names = np.asarray(values, object)
-    if pd.api.types.infer_dtype(names, skipna=False) != "string":
+    if pd.api.types.infer_dtype(names, skipna=False) != "string" or isinstance(names[0], np.str_):
         names = np.array(list(map(str, names)), object)
     return pd.Index(names, object)
 
@@ -185,7 +185,7 @@ def _text(values: np.ndarray) -> np.ndarray:
     """Python strings for any kind of text, and native numbers."""
     if values.dtype.kind in "biuf":
         return values.astype(values.dtype.newbyteorder("="), copy=False)
-    values = values.astype(object, copy=False)
+    values = (values.astype("T") if values.dtype.kind == "S" else values).astype(object, copy=False)
     if values.size and isinstance(values.flat[0], bytes):
         return np.vectorize(_word, [object])(values)
     return values

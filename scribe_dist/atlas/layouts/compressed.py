@@ -109,7 +109,7 @@ class Columns:
         for first, indptr, cells, values in self.lines.read(spans):
             checks.check_cell_indices(cells, self.n_cells, self.place)
             genes = np.arange(first, first + len(indptr) - 1, dtype=np.int32)
-            yield Entries(cells, np.repeat(genes, np.diff(indptr)), values)
+            yield Entries(cells.astype(np.int32), np.repeat(genes, np.diff(indptr)), values.copy())
 
 
 class StoredCsc(Transposed):

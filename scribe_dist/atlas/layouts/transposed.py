@@ -3,6 +3,7 @@
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,7 +57,7 @@ class Transposed(Matrix):
         dealer, cells_left = _Dealer(spans, self.shape), self.shape[0]
         reserve = DISK_RESERVE * shutil.disk_usage(scratch.folder).free
         with path.open("xb") as file:
-            for entries in self._source.slabs(0):
+            for entries in _one_ahead(self._source.slabs(0)):
                 dealt, starts = dealer.deal(entries)
                 if shutil.disk_usage(scratch.folder).free - sum(a.nbytes for a in dealt) < reserve:
                     raise OSError("the scratch disk is full")
@@ -105,6 +106,15 @@ class TransposedReader:
         file = np.memmap(self.path, mode="r")
         for arrays, starts in self.saved:
             yield Entries(*(np.ndarray(starts[-1], kind, file, at) for kind, at in arrays)), starts
+
+
+def _one_ahead(slabs: Iterator[Entries]) -> Iterator[Entries]:
+    """Decode the next slab while this one is dealt and written."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, slabs, None)
+        while (slab := coming.result()) is not None:
+            coming = pool.submit(next, slabs, None)
+            yield slab
 
 
 class _Dealer:
