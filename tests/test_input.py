@@ -8,6 +8,7 @@ import anndata
 import dask
 import h5py
 import hdf5plugin
+import numcodecs
 import numpy as np
 import pytest
 import zarr
@@ -16,6 +17,7 @@ from scipy import sparse
 from scribe_dist import InputError
 from scribe_dist.atlas.layouts import compressed, market
 from scribe_dist.atlas.layouts import dense as dense_layout
+from scribe_dist.atlas.storage import zstd_chunks
 from scribe_dist.atlas.storage.zarr_arrays import ZarrArray
 from scribe_dist.engine.cache import BlockCache
 from tests.helpers import (
@@ -111,6 +113,7 @@ LAYOUTS = {
 def small_slabs(monkeypatch):
     monkeypatch.setattr(compressed, "SLAB_ENTRIES", 300)
     monkeypatch.setattr(compressed, "GLIMPSE_ENTRIES", 50)
+    monkeypatch.setattr(zstd_chunks, "LEAST_CHUNK", 16)
     monkeypatch.setattr(market, "SLAB_BYTES", 2_000)
     monkeypatch.setattr(dense_layout, "LARGEST_BAND", 1_000)
     monkeypatch.setattr(dense_layout, "STRIP_ENTRIES", 500)
@@ -351,6 +354,26 @@ def test_a_lost_array_is_named(chunked, part):
     shutil.rmtree(chunked / part)
     with pytest.raises(InputError, match=part.removesuffix("/_index")):
         fit(chunked)
+
+
+@pytest.mark.usefixtures("small_slabs")
+@pytest.mark.parametrize("shards", [None, (256,)])
+def test_zstd_chunks_are_inflated_directly_and_damage_is_still_named(tmp_path, shards):
+    path = write_store(tmp_path / "a.zarr", named(csr()), chunks=(32,), shards=shards)
+    array, out = zarr.open_array(path / "X" / "data"), np.zeros(640, np.float32)
+    assert zstd_chunks.is_plain_zstd(array)
+    assert zstd_chunks.inflate(array, path / "X" / "data", 96, out) == 640
+    np.testing.assert_array_equal(out, csr().data[96:736])
+
+    chunk = path / "X" / "data" / "c" / "2"
+    whole, too_short = chunk.read_bytes(), numcodecs.Zstd().encode(np.ones(8, np.float32))
+    for damaged in (whole[:-7], whole[9:], too_short):
+        chunk.write_bytes(damaged)
+        with pytest.raises(InputError, match=r"Cannot decode .*X/data"):
+            survey(path)
+    chunk.unlink()
+    with pytest.raises(InputError, match=r"Chunk c/2 of .*X/data is missing"):
+        survey(path)
 
 
 def test_an_absent_dense_chunk_is_zeros(tmp_path):

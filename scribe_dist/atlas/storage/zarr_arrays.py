@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from zarrs import ZarrsCodecPipeline
 
 from scribe_dist.atlas.storage.places import Place, reading
 from scribe_dist.atlas.storage.zips import Archive
+from scribe_dist.atlas.storage.zstd_chunks import inflate, is_plain_zstd
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,17 @@ class ZarrArray:
         return replace(self)  # not opened, so that a worker that cannot see the store finds out
 
     def decode(self, *selection: slice, out: np.ndarray | None = None) -> np.ndarray:
-        array, buffer = self._opened, None if out is None else NDBuffer.from_numpy_array(out)
+        array, rest = self._opened, out
+        if out is not None and self._folder:
+            done = inflate(array, self._folder, selection[0].start, out)
+            if done == len(out):
+                return out
+            selection, rest = (slice(selection[0].start + done, selection[0].stop),), out[done:]
         where = ", ".join(f"{axis.start}:{axis.stop}" for axis in selection)
         with reading(self._place, f"decode {self.name}[{where}]"):
-            return np.asarray(array.get_basic_selection(selection, out=buffer))
+            buffer = None if rest is None else NDBuffer.from_numpy_array(rest)
+            decoded = array.get_basic_selection(selection, out=buffer)
+        return np.asarray(decoded) if out is None else out
 
     def absent_chunk(self, entry: int) -> str | None:
         array = self._opened
@@ -51,6 +60,14 @@ class ZarrArray:
     @property
     def _place(self) -> Place:
         return self.home.place if isinstance(self.home, Archive) else self.home
+
+    @cached_property
+    def _folder(self) -> Path | None:
+        """Of its chunks, if they can be inflated directly."""
+        store = self._opened.store
+        if isinstance(store, LocalStore) and is_plain_zstd(self._opened):
+            return store.root / self.key
+        return None
 
     @cached_property
     def _opened(self) -> zarr.Array:
