@@ -1,10 +1,12 @@
 """The model's arithmetic on summaries, against dense float64 formulas."""
 
+import anndata
 import jax
 import numpy as np
 import pytest
 from scipy import sparse, special, stats
 
+import scribe_dist
 from scribe_dist.anchors.scale import Scale
 from scribe_dist.models.nb import genes, likelihood
 from scribe_dist.models.nb.likelihood import Gaussian, Summary
@@ -127,3 +129,30 @@ def test_a_cells_posterior_equals_a_dense_quadrature(sigma, error, total_mrna):
         cdf = np.cumsum(np.r_[0, density[1:] + density[:-1]])
         dense_3 = np.interp([0.025, 0.5, 0.975], cdf / cdf[-1], x)
         np.testing.assert_allclose(fitted_3, dense_3, atol=error * width, err_msg=counts_g.sum())
+
+
+@pytest.mark.parametrize("weight", [10, 100, 1_000])
+def test_the_global_step_is_stable_far_from_a_samples_fit(tmp_path, weight):
+    """A sample's fit is the start for an atlas that holds `weight` times its evidence."""
+    path = scribe_dist.simulate(
+        tmp_path / "a.zarr", 3_000, 2_000, capture=3e-4, n_types=5, progress=False
+    )
+    counts = anndata.read_zarr(path).X
+
+    def one_round(rows, previous):
+        statistics = statistics_of(counts[rows])
+        state = model.start(statistics, previous)
+        return state, model.local_step(model.broadcast(state), cells_of(counts[rows]))[0]
+
+    model = NegativeBinomial.for_atlas(
+        statistics_of(counts), Scale(2e5, 0.5, "", None, ""), False, None
+    )
+    of_sample = model.global_step(*one_round(slice(None, None, 10), None))[0]
+    state, summary = one_round(slice(None), of_sample)
+    state = state._replace(total_g=weight * state.total_g, rungs_ig=weight * state.rungs_ig)
+    state, report = model.global_step(
+        state, {name: weight * each for name, each in summary.items()}
+    )
+    assert np.isfinite(report).all()
+    means = np.exp(state.q.mean_2g[0, :2_000])
+    assert means.sum() == pytest.approx(200_000, rel=0.1)

@@ -99,7 +99,15 @@ def _iterate(ascent: Ascent, priors: Priors, summary: Summary, curves: Array) ->
         posterior = Gaussian(mean_2g + variance_2g * pull_2g, variance_2g[:, None] * gain_22g)
         return posterior, pull_2g, pairs.product(gain_22g, site_22g), gain_22g.swapaxes(0, 1)
 
-    _, pull_2g, stiffness_22g, _ = combine(ascent.hyper)
+    proposal, pull_2g, stiffness_22g, _ = combine(ascent.hyper)
+    # A gene far from its optimum speaks to the priors only from within its trust region. Its site
+    # would widen them, and so its own next proposal, without end.
+    variance_2g = hierarchy.moments(ascent.hyper, priors)[1]
+    precision_2g = jnp.where(variance_2g > 0, 1 / variance_2g, 0)
+    move_2g, widening_22g, heading_3g = _towards(q, proposal)
+    beyond_g = 1 - _trusted_share(heading_3g)
+    pull_2g -= beyond_g * precision_2g * move_2g
+    stiffness_22g += beyond_g * precision_2g[:, None] * widening_22g * precision_2g
     direction, location_covariance_33 = hierarchy.natural_gradient(
         ascent.hyper, priors, q.mean_2g[0], pull_2g, stiffness_22g
     )
@@ -108,15 +116,12 @@ def _iterate(ascent: Ascent, priors: Priors, summary: Summary, curves: Array) ->
     target, _, _, response_22g = combine(hyper)
 
     # A trust region for each gene, which tightens while the gene keeps overshooting.
-    move_2g = target.mean_2g - q.mean_2g
-    widening_22g = target.covariance_22g - q.covariance_22g
-    widening_g = jnp.trace(widening_22g)
-    heading_3g = jnp.concatenate([move_2g, widening_g[None]])
+    move_2g, widening_22g, heading_3g = _towards(q, target)
     overshot_g = (heading_3g * ascent.heading_3g).sum(axis=0) < -0.3 * (ascent.heading_3g**2).sum(
         axis=0
     )
     step_size_g = jnp.minimum(ascent.step_size_g * jnp.where(overshot_g, 0.6, 1.1), 1)
-    step_g = step_size_g / jnp.maximum(jnp.abs(heading_3g).max(axis=0) / TRUST_RADIUS, 1)
+    step_g = step_size_g * _trusted_share(heading_3g)
     # A shared φ has no spread of its own, so every gene must follow it all the way.
     step_2g = jnp.stack([step_g, jnp.where(priors.shared_phi, 1, step_g)])
     moved = Gaussian(q.mean_2g + step_2g * move_2g, q.covariance_22g + step_g * widening_22g)
@@ -124,7 +129,7 @@ def _iterate(ascent: Ascent, priors: Priors, summary: Summary, curves: Array) ->
     variance_2g = jnp.stack([target.covariance_22g[0, 0], target.covariance_22g[1, 1]])
     sd_2g = jnp.sqrt(variance_2g + jnp.diag(location_covariance_33)[:2, None] * (variance_2g == 0))
     distance_g = jnp.maximum(
-        (jnp.abs(move_2g) / sd_2g).max(axis=0), jnp.abs(widening_g) / variance_2g.sum(axis=0) / 2
+        (jnp.abs(move_2g) / sd_2g).max(axis=0), jnp.abs(heading_3g[2]) / variance_2g.sum(axis=0) / 2
     )
     return Ascent(
         moved,
@@ -137,6 +142,16 @@ def _iterate(ascent: Ascent, priors: Priors, summary: Summary, curves: Array) ->
         response_22g,
         location_covariance_33,
     )
+
+
+def _towards(q: Gaussian, target: Gaussian) -> tuple[Array, Array, Array]:
+    """The change in the mean, the change in the covariance, and the two as one heading."""
+    move_2g, widening_22g = target.mean_2g - q.mean_2g, target.covariance_22g - q.covariance_22g
+    return move_2g, widening_22g, jnp.concatenate([move_2g, jnp.trace(widening_22g)[None]])
+
+
+def _trusted_share(heading_3g: Array) -> Array:
+    return 1 / jnp.maximum(jnp.abs(heading_3g).max(axis=0) / TRUST_RADIUS, 1)
 
 
 def _guarded(curvature_22g: Array, variance_2g: Array) -> Array:
