@@ -108,7 +108,7 @@ def test_cellxgene_cells_that_do_not_belong_are_excluded_and_counted(tmp_path, c
     np.testing.assert_array_equal(result.cells.excluded, reasons)
     np.testing.assert_array_equal(result.genes.total_counts, COUNTS[11:30].sum(axis=0))
     assert result.attrs["organism"] == "human"
-    assert "5 cells are repeats" in result.attrs["notes"][0]
+    assert "repeats of others (is_primary_data) are excluded: 5." in result.attrs["notes"][0]
 
 
 def test_an_explicit_choice_wins(cellxgene):

@@ -45,7 +45,7 @@ def exclude_by_labels(atlas: Atlas, cells: Any, organism: str | None) -> Exclusi
     if cells is not None and not isinstance(cells, Mapping):
         for objection in _objections(atlas, reason_n, None, refuse=False):
             if count := np.sum(objection.applies_n & (reason_n == "")):
-                notes.append(f"{count:,} of the chosen cells {objection.cause}. They are kept.")
+                notes.append(f"Chosen cells that {objection.cause} are kept: {count:,}.")
         return Exclusions(reason_n, notes)
     named = set(cells or ())
     for objection in _objections(atlas, reason_n, organism, not named & set(ORGANISM_FIELDS)):
@@ -53,7 +53,7 @@ def exclude_by_labels(atlas: Atlas, cells: Any, organism: str | None) -> Exclusi
         if applies_n.any() and not named & set(objection.columns):
             reason_n[applies_n] = objection.reason
             present = (name for name in objection.columns if atlas.column(name) is not None)
-            notes.append(f"{applies_n.sum():,} cells {objection.cause}, and are excluded.")
+            notes.append(f"Cells that {objection.cause} are excluded: {applies_n.sum():,}.")
             if column := next(present, None):
                 notes[-1] += (
                     f" To keep them, choose by that column: cells={{{column!r}: [...]}} "
@@ -89,11 +89,11 @@ def _objections(
         return applies_n
 
     is_repeat_n = where((PRIMARY,), lambda levels: levels.isin(["False", "0"]))
-    yield Objection("repeat", (PRIMARY,), f"are repeats of others, by {PRIMARY}", is_repeat_n)
+    yield Objection("repeat", (PRIMARY,), f"are repeats of others ({PRIMARY})", is_repeat_n)
     has_reads_n = where(
         ASSAY_COLUMNS, lambda levels: levels.str.match(READ_COUNT_ASSAYS, case=False)
     )
-    cause = "come from assays such as Smart-seq, which count reads and not molecules"
+    cause = "come from read-count assays such as Smart-seq"
     yield Objection("read counts", ASSAY_COLUMNS, cause, has_reads_n)
     is_stray_n = _strays(atlas, reason_n == "", organism, refuse)
     yield Objection("other organism", ORGANISM_FIELDS, "are of another organism", is_stray_n)

@@ -21,7 +21,7 @@ from scribe_dist.progress import Progress
 
 MAX_SAMPLED_ROUNDS, MAX_PASSES = 15, 50
 FAST_CONTRACTION = 0.1
-FAST_SAMPLE_MOVEMENT, FAST_ATLAS_MOVEMENT = 10, 3
+FAST_SAMPLE_MOVEMENT, FAST_ATLAS_MOVEMENT = 10, 2
 """What may be left after fast rounds. A sample's own error is 20: one posterior sd."""
 
 
@@ -46,13 +46,12 @@ def run_rounds(
     job: Job, model: Model, atlas: Population, sample: Population | None, progress: Progress
 ) -> Outcome:
     """Settle the genes on the sample, if there is one, and then on every cell."""
-    stages = [(sample, "sampled round", MAX_SAMPLED_ROUNDS, FAST_SAMPLE_MOVEMENT)] if sample else []
+    stages = [(atlas, "pass", MAX_PASSES, FAST_ATLAS_MOVEMENT if sample else 1)]
+    if sample:
+        stages.insert(0, (sample, "sampled round", MAX_SAMPLED_ROUNDS, FAST_SAMPLE_MOVEMENT))
     history: list[Round] = []
     version = -1
-    for population, name, limit, allowed in [
-        *stages,
-        (atlas, "pass", MAX_PASSES, FAST_ATLAS_MOVEMENT),
-    ]:
+    for population, name, limit, allowed in stages:
         version += 1
         job.run(_start, model, version, large=population.statistics)
         n_cells = population.statistics.n_cells

@@ -160,21 +160,20 @@ def _agree(widest: Look, other: Look) -> bool:
     if (columns < 0).any():
         return False
     n_cells = min(widest.corner.shape[0], other.corner.shape[0])
-    are_alike_n = (
-        widest.matrix.offsets == other.matrix.offsets
-        if widest.matrix.shape == other.matrix.shape
-        else np.zeros(1, bool)
-    )
-    if (
-        n_cells < widest.matrix.shape[0]
-        and are_alike_n[: n_cells + 1].all()
-        and not are_alike_n.all()
-    ):
-        return False  # stored alike at first, and not in later cells
+    if _part_ways(widest.matrix, other.matrix, n_cells):
+        return False
     shared = np.flatnonzero(columns[: other.corner.shape[1]] < widest.corner.shape[1])
     first = _as_csr(widest.corner)[:n_cells][:, columns[shared]]
     second = _as_csr(other.corner)[:n_cells][:, shared]
     return first.count_nonzero() > 0 and not (first != second).nnz
+
+
+def _part_ways(first: Matrix, second: Matrix, n_cells: int) -> bool:
+    """Whether they store as many entries for the leading cells, but not for all."""
+    if first.shape != second.shape:
+        return False
+    are_alike_n = first.offsets == second.offsets
+    return bool(are_alike_n[: n_cells + 1].all() and not are_alike_n.all())
 
 
 def _column_names(look: Look) -> list[str | None]:

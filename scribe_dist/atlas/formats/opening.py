@@ -27,9 +27,8 @@ def candidates_at(place: Place, layer: str | None) -> Iterator[list[Candidate]]:
     """Their matrices and labels can be read inside the block."""
     with reading(place):
         # A web server answers for a folder as for a file, so folders are tried first.
-        is_file = (
-            isinstance(place, LocalPlace) or place.name.endswith(FILE_ENDINGS)
-        ) and place.is_file()
+        may_be_file = isinstance(place, LocalPlace) or place.name.endswith(FILE_ENDINGS)
+        is_file = may_be_file and place.is_file()
         if not is_file and any(place.child(mark).is_file() for mark in ROOT_MARKS):
             yield annotated_candidates(_zarr_tree(place), layer)
         elif matrix := _matrix_market(place, is_file):
@@ -74,10 +73,6 @@ def _head(place: Place, is_file: bool) -> bytes:
         with place.open() as file:
             return file.read(2048)
     if not isinstance(place, LocalPlace) and not place.names():
-        hint = (
-            FORMATS
-            if place.can_list
-            else "A web server takes no glob: list the addresses." * ("*" in place.name)
-        )
-        raise InputError(f"{place.name} does not exist. {hint}".strip())
+        hint = FORMATS if place.can_list else "On a web server, give each full address, not a glob."
+        raise InputError(f"{place.name} does not exist. {hint}")
     return b""

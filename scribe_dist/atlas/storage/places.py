@@ -95,6 +95,10 @@ class RemotePlace:
     def can_list(self) -> bool:
         return not self.origin.startswith(WEB)
 
+    @property
+    def usual_fault(self) -> str:
+        return "a public bucket needs anon=True" if self.can_list else "it must serve byte ranges"
+
     def child(self, name: str) -> "RemotePlace":
         key = self.key.rpartition("/")[0] if name == ".." else f"{self.key}/{name}".lstrip("/")
         return replace(self, key=key)
@@ -176,13 +180,8 @@ def reading(place: Place, what: str = "") -> Iterator[None]:
         raise
     except FAILURES as error:
         mend = "Copy it again, or write it anew from its source."
-        if isinstance(error, BaseError):
-            also = (
-                "a public bucket needs anon=True"
-                if place.can_list
-                else "the server must serve byte ranges"
-            )
-            mend = f"Check the address and storage_options; {also}."
+        if isinstance(error, BaseError) and isinstance(place, RemotePlace):
+            mend = f"Check the address and storage_options; {place.usual_fault}."
         elif isinstance(error, FileNotFoundError | PermissionError):
             mend = "It must be whole, and readable at that path from here and from every worker."
         cause = place.redact(str(error)).rstrip(". :")
@@ -242,15 +241,13 @@ def _on_the_web(url: str, options: Mapping[str, Any]) -> RemotePlace:
 
 def _tidied(options: Mapping[str, Any]) -> dict[str, Any]:
     """Unset variables give None, and a key read from a file ends in a line break."""
-    return {
-        name: _tidied(value)
-        if isinstance(value, Mapping)
-        else value.strip()
-        if isinstance(value, str)
-        else value
-        for name, value in options.items()
-        if value is not None
-    }
+    tidied = {name: value for name, value in options.items() if value is not None}
+    for name, value in tidied.items():
+        if isinstance(value, Mapping):
+            tidied[name] = _tidied(value)
+        elif isinstance(value, str):
+            tidied[name] = value.strip()
+    return tidied
 
 
 def _texts(options: Mapping[str, Any]) -> Iterator[str]:
