@@ -9,7 +9,7 @@ import anndata
 import zarr
 
 import scribe_dist
-from benchmarks.data import CAPTURE_FOR_NONZEROS, in_every_layout, simulated, tiny
+from benchmarks.atlases import CAPTURE_FOR_NONZEROS, in_every_layout, simulated, tiny
 from benchmarks.measure import median_runs, print_table, run
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -99,6 +99,7 @@ def simulate(
             counts = sparse.vstack(list(pool.map(draw, starts[first : first + 4 * CPU_COUNT])))
             _append(matrix, counts)
             meter.advance(counts.shape[0])
+        _narrow_offsets(root.require_group("X"))
     return target
 
 
@@ -115,6 +116,13 @@ def _empty_matrix(root: zarr.Group, n_cells: int, n_genes: int) -> dict[str, zar
         name: group.create_array(name, shape=(length,), dtype=dtype, chunks=(CHUNK,))
         for name, (length, dtype) in layout.items()
     }
+
+
+def _narrow_offsets(matrix: zarr.Group) -> None:
+    """scipy fails on int64 offsets beside int32 indices, and older anndata passes them on."""
+    indptr = np.asarray(matrix["indptr"])
+    if indptr[-1] < 2**31:
+        matrix.create_array("indptr", data=indptr.astype(np.int32), chunks=(CHUNK,), overwrite=True)
 
 
 def _append(matrix: dict[str, zarr.Array], counts: sparse.csr_array) -> None:

@@ -70,7 +70,11 @@ def write_cellranger_h5(path, adata, chunk=50):
         for name in ("data", "indices", "indptr"):
             values = getattr(counts, name).astype(np.int64)
             file.create_dataset(
-                f"matrix/{name}", data=values, compression=4, shuffle=True, chunks=(chunk,)
+                f"matrix/{name}",
+                data=values,
+                compression=4,
+                shuffle=True,
+                chunks=(min(chunk, len(values)),),
             )
         file["matrix/shape"] = adata.shape[::-1]
         file["matrix/barcodes"] = np.array(adata.obs_names, "S")

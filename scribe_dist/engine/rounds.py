@@ -23,6 +23,9 @@ MAX_SAMPLED_ROUNDS, MAX_PASSES = 15, 50
 FAST_CONTRACTION = 0.1
 FAST_SAMPLE_MOVEMENT, FAST_ATLAS_MOVEMENT = 10, 2
 """What may be left after fast rounds. A sample's own error is 20: one posterior sd."""
+GRID = 2.0**-26
+"""Multiples of it add exactly, so the order in which summaries arrive leaves no trace. A difference
+in the last bit would grow to 1e-4 in the φ of nearly Poisson genes."""
 
 
 class Round(NamedTuple):
@@ -120,6 +123,7 @@ def _local_step(
     with jax_scope():
         cells = DeviceCells(choice.apply(blocks), choice.width, panel_n)
         summary, per_cell = model.local_step(space.shared(version), cells)
+    summary = {name: np.rint(value / GRID) * GRID for name, value in summary.items()}
     space.tell("add", version=version, part=part, summary=to_wire(summary))
     return per_cell
 

@@ -13,7 +13,6 @@ from scribe_dist.models.nb import hierarchy, likelihood
 from scribe_dist.models.nb.hierarchy import Hyper, Priors
 from scribe_dist.models.nb.likelihood import Gaussian, Summary
 
-MAX_ITERATIONS = 200
 TRUST_RADIUS = 1.0
 """The most that one iteration moves a gene's log μ or log φ."""
 LEAST_PRECISION = 0.25
@@ -51,7 +50,12 @@ class Optimum(NamedTuple):
 
 @jax.jit
 def optimize(
-    q: Gaussian, hyper: Hyper, priors: Priors, summary: Summary, tolerance: float
+    q: Gaussian,
+    hyper: Hyper,
+    priors: Priors,
+    summary: Summary,
+    tolerance: float,
+    most_iterations: int,
 ) -> Optimum:
     """Fit the genes and what they share, and move both onto the scale that the priors choose."""
     curves = likelihood.exposure_curves(summary.cells_kj, summary.log_capture_j)
@@ -68,7 +72,7 @@ def optimize(
         location_covariance_33=jnp.zeros((3, 3)),
     )
     end = jax.lax.while_loop(
-        lambda ascent: (ascent.distance > tolerance) & (ascent.iterations < MAX_ITERATIONS),
+        lambda ascent: (ascent.distance > tolerance) & (ascent.iterations < most_iterations),
         lambda ascent: _iterate(ascent, priors, summary, curves),
         start,
     )

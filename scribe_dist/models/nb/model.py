@@ -21,8 +21,10 @@ LEAST_ANCHORED_COUNTS = 10
 SETTLED_SD, SETTLED_CHANGE, SETTLED_SHARE = 0.05, 0.001, 0.99
 SLOWEST_ALLOWANCE = 5
 """Of the other genes none may move more than this many times as far: they are the most abundant."""
-GENE_TOLERANCE = 0.005
+GENE_TOLERANCE, MOST_ITERATIONS = 0.005, 200
 """How near its optimum, in posterior sd, a global step brings every gene."""
+FINAL_TOLERANCE, MOST_FINAL_ITERATIONS = 2e-5, 60
+"""And the last one. Rounding changes the path to the optimum, and must not show in the result."""
 
 
 class State(NamedTuple):
@@ -132,14 +134,9 @@ class NegativeBinomial:
 
     def global_step(self, state: State, summary: Arrays) -> tuple[State, Report]:
         whole = self._whole(state, summary)
-        priors = state.priors
-        if n_free := float(summary["free"]):
-            priors = priors._replace(
-                shift_precision=n_free / self.scale.sigma**2,
-                shift_mean=float(summary["offset"]) / n_free,
-            )
+        priors, n_free = self._priors(state, summary), float(summary["free"])
         optimum = jax.device_get(
-            genes.optimize(state.q, state.hyper, priors, whole, GENE_TOLERANCE)
+            genes.optimize(state.q, state.hyper, priors, whole, GENE_TOLERANCE, MOST_ITERATIONS)
         )
 
         sd_2g = np.sqrt(np.diagonal(optimum.marginal_covariance_22g).T)
@@ -157,12 +154,18 @@ class NegativeBinomial:
         return state, Report(float(elbo), float(movement))
 
     def conclude(self, state: State, summary: Arrays) -> Conclusion:
-        optimum = state.optimum
-        assert optimum is not None
+        assert state.optimum is not None
+        whole, priors = self._whole(state, summary), self._priors(state, summary)
+        start = state.optimum.q, state.optimum.hyper
+        optimum = jax.device_get(
+            genes.optimize(*start, priors, whole, FINAL_TOLERANCE, MOST_FINAL_ITERATIONS)
+        )
+        if not optimum.distance <= max(state.optimum.distance, GENE_TOLERANCE):
+            optimum = state.optimum
         log_phi_3g = np.tile(optimum.q.mean_2g[1], (3, 1))
         location, spread = optimum.hyper.location_3[1], 0.0
         if not self.shared_phi:
-            inputs = optimum.q, optimum.hyper, state.priors, self._whole(state, summary)
+            inputs = optimum.q, optimum.hyper, state.priors, whole
             log_phi_3g, prior_2 = jax.device_get(overdispersion.integrate(*inputs, optimum.shift))
             location, spread = prior_2[0], np.exp(prior_2[1])
         variables = posterior.gene_variables(optimum, log_phi_3g)
@@ -174,6 +177,15 @@ class NegativeBinomial:
 
     def cell_variables(self, shared: tuple[float, float], per_cell: Arrays) -> Arrays:
         return posterior.cell_variables(per_cell["log_capture"], *shared)
+
+    def _priors(self, state: State, summary: Arrays) -> Priors:
+        """With what the free cells' capture prior says of the common scale."""
+        if not (n_free := float(summary["free"])):
+            return state.priors
+        return state.priors._replace(
+            shift_precision=n_free / self.scale.sigma**2,
+            shift_mean=float(summary["offset"]) / n_free,
+        )
 
     def _whole(self, state: State, summary: Arrays) -> Summary:
         """The round's summary, joined with the survey's histogram of the same cells."""
