@@ -89,12 +89,10 @@ def _file(
     if (other := labels.other_var) is not None:
         marked = pd.Series(features.not_mrna(other), other.index, object)
         has_others |= (marked != "").any()
-        by_name = marked[~marked.index.duplicated(keep=False)].reindex(
-            labels.var.index, fill_value=""
-        )
-        if labels.var.index.equals(other.index):
-            by_name = marked
-        reason_g = np.where(reason_g == "", by_name.to_numpy(object), reason_g)
+        if not labels.var.index.equals(other.index):
+            is_unique = ~marked.index.duplicated(keep=False)
+            marked = marked[is_unique].reindex(labels.var.index, fill_value="")
+        reason_g = np.where(reason_g == "", marked.to_numpy(object), reason_g)
     labels = labels._replace(var=_described(labels.var, reason_g), other_var=None)
     return file._replace(labels=labels, has_other_features=has_others)
 

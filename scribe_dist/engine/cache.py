@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from scribe_dist.atlas.block import Block
+from scribe_dist.scratch import DiskRoom
 
 MEMORY_BYTES = 2**27
-DISK_RESERVE = 0.1
-"""The share of the scratch disk's free space that is left for others."""
 
 
 class Spilled(NamedTuple):
@@ -30,10 +29,10 @@ class BlockCache:
     """Every pass visits every block, so nothing is evicted: what does not fit is read again."""
 
     def __init__(self, scratch: str, memory_bytes: int = MEMORY_BYTES) -> None:
-        self._folder, self._disk_reserve = Path(scratch, f"scribe-dist-{uuid.uuid4().hex}"), 0.0
+        self._folder = Path(scratch, f"scribe-dist-{uuid.uuid4().hex}")
+        self._room = DiskRoom(scratch)
         with suppress(OSError):  # on a full disk, every spill then fails too
             self._folder.mkdir(0o700)
-            self._disk_reserve = DISK_RESERVE * shutil.disk_usage(self._folder).free
         self._memory_left = memory_bytes
         self._entries: dict[str, list[Block | Spilled]] = {}
         self._lock = threading.Lock()
@@ -64,8 +63,7 @@ class BlockCache:
         return fits
 
     def _spill(self, block: Block, name: str) -> Spilled:
-        if shutil.disk_usage(self._folder).free - block.nbytes < self._disk_reserve:
-            raise OSError("the scratch disk is full")
+        self._room.require(block.nbytes)
         path, layout = self._folder / name, []
         with path.open("xb") as file:
             for array in block:

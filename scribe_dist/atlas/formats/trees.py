@@ -22,7 +22,7 @@ from scribe_dist.atlas.storage.arrays import Array
 from scribe_dist.atlas.storage.hdf5_arrays import hdf5_array
 from scribe_dist.atlas.storage.places import Place
 from scribe_dist.atlas.storage.zarr_arrays import ZarrArray
-from scribe_dist.atlas.storage.zips import Archive
+from scribe_dist.atlas.storage.zips import Archive, place_of
 from scribe_dist.errors import InputError
 
 SPARSE: dict[str, Any] = {"csr": StoredCsr, "csc": StoredCsc}
@@ -35,7 +35,7 @@ class Tree(NamedTuple):
 
     @property
     def place(self) -> Place:
-        return self.home.place if isinstance(self.home, Archive) else self.home
+        return place_of(self.home)
 
     def array(self, node: Any) -> Array:
         return (hdf5_array if isinstance(node, h5py.Dataset) else ZarrArray.of)(node, self.home)

@@ -1,6 +1,5 @@
 """Matrices that cannot be read by cell. One pass deals their entries to blocks, on scratch disk."""
 
-import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,10 +14,10 @@ import numpy as np
 from scribe_dist.atlas.checks import Rows, native
 from scribe_dist.atlas.layouts.contract import Entries, Matrix, Reader, Scratch, Spans
 from scribe_dist.errors import InputError
+from scribe_dist.scratch import DiskRoom
 
 SLAB_ENTRIES = 2**23
 SCRATCH_BYTES_PER_NONZERO = 6
-DISK_RESERVE = 0.1
 
 
 class Slabs(Protocol):
@@ -55,12 +54,11 @@ class Transposed(Matrix):
 
     def _save(self, path: Path, spans: Spans, scratch: Scratch) -> Iterator[Saved]:
         dealer, cells_left = _Dealer(spans, self.shape), self.shape[0]
-        reserve = DISK_RESERVE * shutil.disk_usage(scratch.folder).free
+        room = DiskRoom(scratch.folder)
         with path.open("xb") as file:
             for entries in _one_ahead(self._source.slabs(0)):
                 dealt, starts = dealer.deal(entries)
-                if shutil.disk_usage(scratch.folder).free - sum(a.nbytes for a in dealt) < reserve:
-                    raise OSError("the scratch disk is full")
+                room.require(sum(array.nbytes for array in dealt))
                 arrays = []
                 for array in dealt:
                     arrays.append((array.dtype, file.tell()))

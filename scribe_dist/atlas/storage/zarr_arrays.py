@@ -13,7 +13,7 @@ from zarr.storage import LocalStore
 from zarrs import ZarrsCodecPipeline
 
 from scribe_dist.atlas.storage.places import Place, reading
-from scribe_dist.atlas.storage.zips import Archive
+from scribe_dist.atlas.storage.zips import Archive, place_of
 from scribe_dist.atlas.storage.zstd_chunks import inflate, is_plain_zstd
 
 
@@ -59,7 +59,7 @@ class ZarrArray:
 
     @property
     def _place(self) -> Place:
-        return self.home.place if isinstance(self.home, Archive) else self.home
+        return place_of(self.home)
 
     @cached_property
     def _folder(self) -> Path | None:

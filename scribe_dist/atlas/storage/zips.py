@@ -48,6 +48,10 @@ class Archive(NamedTuple):
         return _ZipStore(self.place, members), root
 
 
+def place_of(home: Place | Archive) -> Place:
+    return home.place if isinstance(home, Archive) else home
+
+
 @functools.lru_cache(maxsize=4)
 def _members(archive: Archive) -> dict[str, zipfile.ZipInfo]:
     """Of a repeated name the last copy is the valid one."""
