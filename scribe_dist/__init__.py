@@ -6,23 +6,43 @@ from typing import TYPE_CHECKING, Any
 from scribe_dist.errors import InputError
 
 if TYPE_CHECKING:
-    from scribe_dist.api.fitting import fit, fit_zarr
-    from scribe_dist.api.surveying import survey
-    from scribe_dist.results.result import Fit, Survey, load
-    from scribe_dist.simulation import simulate
+    from scribe_dist.api.factorizing import factorize
+    from scribe_dist.api.fitting import Fit, fit, fit_zarr
+    from scribe_dist.api.loading import load
+    from scribe_dist.api.programs import Programs
+    from scribe_dist.api.surveying import Survey, survey
+    from scribe_dist.api.transforming import Transformed
+    from scribe_dist.simulation import simulate, simulate_programs
 
 __version__ = "0.1.0"
-__all__ = ["Fit", "InputError", "Survey", "fit", "fit_zarr", "load", "simulate", "survey"]
+__all__ = [
+    "Fit",
+    "InputError",
+    "Programs",
+    "Survey",
+    "Transformed",
+    "factorize",
+    "fit",
+    "fit_zarr",
+    "load",
+    "simulate",
+    "simulate_programs",
+    "survey",
+]
 
 # Imported on first use, so that `--help` is instant and a scheduler never loads JAX.
 _HOMES = {
+    "factorize": "api.factorizing",
     "fit": "api.fitting",
     "fit_zarr": "api.fitting",
+    "Fit": "api.fitting",
+    "load": "api.loading",
+    "Programs": "api.programs",
     "survey": "api.surveying",
-    "Fit": "results.result",
-    "Survey": "results.result",
-    "load": "results.result",
+    "Survey": "api.surveying",
+    "Transformed": "api.transforming",
     "simulate": "simulation",
+    "simulate_programs": "simulation",
 }
 
 

@@ -1,6 +1,7 @@
 """The `scribe-dist` command. It imports nothing heavy until a subcommand runs."""
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -11,7 +12,10 @@ import scribe_dist
 from scribe_dist.errors import InputError, check_choice, without_credentials
 
 ORGANISMS = "human, mouse, yeast or ecoli"
-PRIORS = ("organism", "eta_capture", "odds_ratio")
+PRIORS = {
+    **{name: name for name in ("organism", "eta_capture", "odds_ratio")},
+    **{f"{name}_prior": name for name in ("theta", "beta", "multiplier")},
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -55,17 +59,43 @@ def _run(command: str, **options: Any) -> str:
 
         return run_demo(**options)
     if command == "simulate":
-        return f"Wrote {scribe_dist.simulate(**options)}"
+        return f"Wrote {_simulate(**options)}"
     if len(options["source"]) == 1:
         options["source"] = options["source"][0]
     for name, convert in [("cells", _cells), ("genes", _names), ("storage_options", _settings)]:
         if name in options:
             options[name] = convert(options[name])
-    priors = {name: options.pop(name) for name in PRIORS if name in options}
+    if len(options.get("n_programs", ())) == 1:
+        options["n_programs"] = options["n_programs"][0]
+    if (plot := options.pop("plot", None)) is not None:
+        _check_plot(plot, options)
+    priors = {key: options.pop(name) for name, key in PRIORS.items() if name in options}
     result = getattr(scribe_dist, command)(priors=priors, **options)
+    if plot is not None:
+        result.plot_sweep().figure.savefig(plot, dpi=200)
     if "out" in options:
         return f"{result!r}\nSaved to {options['out']}"
     return f"{result!r}\nNothing was saved: pass --out PATH to keep the result."
+
+
+def _simulate(**options: Any) -> Path:
+    if "n_programs" not in options:
+        return scribe_dist.simulate(**options)
+    if options.keys() & {"n_types", "organism", "capture"}:
+        raise InputError(
+            "--n-programs draws from another model, without types, organism or capture."
+        )
+    return scribe_dist.simulate_programs(**options)
+
+
+def _check_plot(path: Path, options: dict[str, Any]) -> None:
+    if isinstance(options["n_programs"], int) and options.get("restarts", 1) == 1:
+        raise InputError("--plot shows a sweep: give several --n-programs, or --restarts.")
+    check_choice("ending of --plot", path.suffix.lower(), (".png", ".pdf", ".svg"))
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: {path.parent} is not a writable folder.")
+    if path.exists() and not options.get("overwrite"):
+        raise InputError(f"{path} exists. Choose another path, or pass --overwrite.")
 
 
 def _names(given: list[str]) -> list[str]:
@@ -111,12 +141,16 @@ def _parse(argv: Sequence[str] | None) -> dict[str, Any]:
             ("simulate", "Write a simulated atlas with its true parameters."),
             ("survey", "Check the counts, and take library sizes, gene statistics and anchors."),
             ("fit", "Infer each gene's expression and overdispersion, and each cell's capture."),
+            ("factorize", "Find gene programs by Poisson factorization."),
         ]
     }
     _simulation_options(commands["simulate"])
-    _survey_options(commands["survey"])
-    _survey_options(commands["fit"])
-    _model_options(commands["fit"])
+    for name in ("survey", "fit", "factorize"):
+        _source_options(commands[name])
+    for name in ("survey", "fit"):
+        commands[name].switch("--variable-capture", "a capture probability per cell (default: on)")
+    _fit_options(commands["fit"])
+    _factor_options(commands["factorize"])
     for command in commands.values():
         command.option("--seed", "seed of all that is random (default: 0)", type=int, metavar="N")
         command.switch("--progress", "show progress on standard error (default: on)")
@@ -135,12 +169,13 @@ def _simulation_options(parser: Parser) -> None:
     parser.option("--n-cells", "cells (default: 5000)", type=int, metavar="N")
     parser.option("--n-genes", "genes (default: 2000)", type=int, metavar="N")
     parser.option("--n-types", "cell types (default: 1)", type=int, metavar="N")
+    parser.option("--n-programs", "draw from so many gene programs instead", type=int, metavar="K")
     parser.option("--organism", f"{ORGANISMS} (default: human)", metavar="NAME")
     parser.option("--capture", "median capture (default: 0.02)", type=float, metavar="P")
     parser.option("--overwrite", "replace an earlier simulation", action="store_true")
 
 
-def _survey_options(parser: Parser) -> None:
+def _source_options(parser: Parser) -> None:
     parser.option(
         "source", "raw UMI counts: Zarr, h5ad, h5mu or Cell Ranger's; paths or URLs", nargs="+"
     )
@@ -157,7 +192,10 @@ def _survey_options(parser: Parser) -> None:
         **many,
     )
     parser.option(
-        "--genes", "the genes to report: names, or @FILE of names", metavar="NAME", **many
+        "--genes",
+        "the genes to report or factorize: names, or @FILE of names",
+        metavar="NAME",
+        **many,
     )
     parser.option(
         "--missing-genes",
@@ -179,7 +217,6 @@ def _survey_options(parser: Parser) -> None:
         nargs=2,
         metavar=("LOG_TOTAL", "SD"),
     )
-    parser.switch("--variable-capture", "a capture probability per cell (default: on)")
     parser.option(
         "--min-counts",
         "least library size of a cell (default: 1, or the knee in raw droplets)",
@@ -191,9 +228,39 @@ def _survey_options(parser: Parser) -> None:
     )
 
 
-def _model_options(parser: Parser) -> None:
+def _fit_options(parser: Parser) -> None:
     parser.option("--odds-ratio", "gaussian (the default), or shared for one phi", metavar="PRIOR")
     parser.switch("--expression-anchor", "centre each gene's prior on its anchor (default: off)")
     parser.option(
         "--expression-anchor-sigma", "that prior's sd (default: 0.3)", type=float, metavar="SD"
     )
+
+
+def _factor_options(parser: Parser) -> None:
+    parser.option(
+        "--n-programs",
+        "how many to find, or several numbers to choose from",
+        type=int,
+        nargs="+",
+        metavar="K",
+        required=True,
+    )
+    parser.option("--restarts", "runs to take the consensus of (default: 1)", type=int, metavar="N")
+    parser.option("--plot", "draw the sweep in this .png, .pdf or .svg", type=Path, metavar="FILE")
+    parser.option(
+        "--exposure", "library_size, capture or an obs column (default: 1)", metavar="KIND"
+    )
+    parser.option("--dataset-key", "the obs column of datasets, or file", metavar="COLUMN")
+    for name, whose, shape in [("theta", "cell", 0.5), ("beta", "gene", 1)]:
+        text = f"a Gamma's shape and rate; with no rate, one for each {whose} (default: {shape})"
+        parser.option(f"--{name}-prior", text, type=float, nargs="+", metavar=("SHAPE", "RATE"))
+    parser.option(
+        "--multiplier-prior",
+        "the shape of the datasets' multipliers (default: 4)",
+        type=float,
+        metavar="SHAPE",
+    )
+    parser.option(
+        "--tolerance", "the least gain of a pass, in nats per count", type=float, metavar="GAIN"
+    )
+    parser.option("--max-passes", "over all the cells (default: 300)", type=int, metavar="N")

@@ -7,8 +7,7 @@ import anndata
 import numpy as np
 import pandas as pd
 
-from scribe_dist.api.fitting import fit_zarr
-from scribe_dist.results.result import Fit
+from scribe_dist.api.fitting import Fit, fit_zarr
 from scribe_dist.simulation import simulate
 
 

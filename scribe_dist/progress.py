@@ -6,7 +6,7 @@ from typing import Self
 
 from tqdm import tqdm
 
-SECONDS_BETWEEN_LINES = 10
+SECONDS_BETWEEN_LINES, SECONDS_BETWEEN_ROUTINE_LINES = 10, 2
 FORMAT = "{desc}: {percentage:3.0f}% {bar} {elapsed} elapsed, {remaining} left"
 
 
@@ -18,6 +18,7 @@ class Progress:
         self._lines = enabled and not interactive
         self._draws = enabled and interactive
         self._bar: tqdm | None = None
+        self._printed = time.monotonic()
 
     def __enter__(self) -> Self:
         return self
@@ -26,9 +27,11 @@ class Progress:
         if self._bar is not None:
             self._bar.close()
 
-    def begin(self, stage: str, n_cells: int) -> None:
+    def begin(self, stage: str, n_cells: int, is_routine: bool = False) -> None:
+        """The end of a routine stage, one of many, gets no line if another came just before."""
+        self._pause = SECONDS_BETWEEN_ROUTINE_LINES * is_routine
         self._stage, self._total, self._done = stage, n_cells, 0
-        self._began = self._printed = time.monotonic()
+        self._began = time.monotonic()
         if self._bar is not None:
             self._bar.set_description_str(stage, refresh=False)
             self._bar.reset(n_cells)
@@ -40,8 +43,8 @@ class Progress:
         now = time.monotonic()
         if self._bar is not None:
             self._bar.update(n_cells)
-        elif self._lines and (
-            self._done >= self._total or now - self._printed >= SECONDS_BETWEEN_LINES
+        elif self._lines and now - self._printed >= (
+            self._pause if self._done >= self._total else SECONDS_BETWEEN_LINES
         ):
             self._printed = now
             form = FORMAT.replace("{bar}", "of {total:,} cells,")

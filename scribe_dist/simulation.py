@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from scipy import sparse
 
 from scribe_dist.anchors.organism import ORGANISMS
 from scribe_dist.destination import KIND, check_destination, staged
-from scribe_dist.errors import check_choice, check_flag, check_integer, check_number
+from scribe_dist.errors import InputError, check_choice, check_flag, check_integer, check_number
 from scribe_dist.progress import Progress
 
 ENTRIES_PER_DRAW = 2**25
@@ -42,13 +43,9 @@ def simulate(
     `obs["cell_type"]`, each type has its own markers and its means in `varm["true_mu"]`, and
     `var["true_mu"]` is their average.
     """
-    for name, size in [("n_cells", n_cells), ("n_genes", n_genes), ("n_types", n_types)]:
-        check_integer(name, size, 1)
-    check_integer("seed", seed, 0)
     check_choice("organism", organism, ORGANISMS)
     check_number("capture", capture, 1e-6, 0.9)
-    check_flag("overwrite", overwrite)
-    target = check_destination(path, overwrite)
+    target = _checked(path, seed, overwrite, n_cells=n_cells, n_genes=n_genes, n_types=n_types)
 
     rng = np.random.default_rng(seed)
     total_mrna = ORGANISMS[organism].total_mrna
@@ -75,13 +72,81 @@ def simulate(
         varm={"true_mu": mu_tg.T},
         uns={"organism": organism, "total_mrna": total_mrna},
     )
-    step = max(1, ENTRIES_PER_DRAW // n_genes)
 
-    def draw(start: int) -> sparse.csr_array:
-        rows = slice(start, start + step)
-        stream = np.random.default_rng([seed, 1, start])
+    def draw(stream: np.random.Generator, rows: slice) -> sparse.csr_array:
         parts = _draw_counts(stream, mu_tg, phi_g, type_n[rows], capture_n[rows])
         return sparse.csr_array(parts, shape=(len(type_n[rows]), n_genes))
+
+    return _write(target, truth, draw, seed, overwrite, progress)
+
+
+def simulate_programs(
+    path: str | os.PathLike[str],
+    n_cells: int = 5_000,
+    n_genes: int = 2_000,
+    n_programs: int = 10,
+    *,
+    priors: Mapping[str, tuple[float, float]] | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Path:
+    """Draw Poisson counts with the means theta @ beta, and return the store's path.
+
+    `priors` has the (shape, rate) of the Gamma laws of `"theta"` and `"beta"`. By default both
+    shapes are 0.3, and a cell has 2,000 counts on average. The truth is in `obsm["true_theta"]`
+    and, genes by programs, in `varm["true_beta"]`.
+    """
+    target = _checked(
+        path, seed, overwrite, n_cells=n_cells, n_genes=n_genes, n_programs=n_programs
+    )
+    laws = {"theta": (0.3, 0.3 * n_programs / 2_000), "beta": (0.3, 0.3 * n_genes)}
+    for name, law in (priors or {}).items():
+        check_choice("key of priors", name, laws)
+        if np.shape(law) != (2,):
+            raise InputError(f'priors["{name}"] must be (shape, rate), not {law!r}.')
+        for value in law:
+            check_number(f'Each of priors["{name}"]', value, 1e-9, 1e9)
+        laws[name] = law
+    rng = np.random.default_rng(seed)
+    theta_nk, beta_gk = (
+        rng.gamma(shape, 1 / rate, (size, n_programs)).astype(np.float32)
+        for (shape, rate), size in zip(laws.values(), (n_cells, n_genes), strict=True)
+    )
+    truth = anndata.AnnData(
+        obs=pd.DataFrame(index=_names("cell", n_cells)),
+        var=pd.DataFrame(index=_names("gene", n_genes)),
+        obsm={"true_theta": theta_nk},
+        varm={"true_beta": beta_gk},
+    )
+
+    def draw(stream: np.random.Generator, rows: slice) -> sparse.csr_array:
+        return sparse.csr_array(stream.poisson(theta_nk[rows] @ beta_gk.T))
+
+    return _write(target, truth, draw, seed, overwrite, progress)
+
+
+def _checked(path: str | os.PathLike[str], seed: int, overwrite: bool, **sizes: int) -> Path:
+    for name, size in sizes.items():
+        check_integer(name, size, 1)
+    check_integer("seed", seed, 0)
+    check_flag("overwrite", overwrite)
+    return check_destination(path, overwrite)
+
+
+def _write(
+    target: Path,
+    truth: anndata.AnnData,
+    draw: Callable[[np.random.Generator, slice], sparse.csr_array],
+    seed: int,
+    overwrite: bool,
+    progress: bool,
+) -> Path:
+    n_cells, n_genes = truth.shape
+    step = max(1, ENTRIES_PER_DRAW // n_genes)
+
+    def drawn(start: int) -> sparse.csr_array:
+        return draw(np.random.default_rng([seed, 1, start]), slice(start, start + step))
 
     with (
         staged(target, overwrite) as draft,
@@ -96,7 +161,7 @@ def simulate(
         meter.begin("simulate", n_cells)
         starts = range(0, n_cells, step)
         for first in range(0, len(starts), 4 * CPU_COUNT):
-            counts = sparse.vstack(list(pool.map(draw, starts[first : first + 4 * CPU_COUNT])))
+            counts = sparse.vstack(list(pool.map(drawn, starts[first : first + 4 * CPU_COUNT])))
             _append(matrix, counts)
             meter.advance(counts.shape[0])
         _narrow_offsets(root.require_group("X"))

@@ -18,5 +18,13 @@ def statistics_of(counts):
     return summarize([block_of(counts)], counts.shape[1])
 
 
-def cells_of(counts):
-    return DeviceCells([block_of(counts)], counts.shape[1], np.zeros(counts.shape[0], np.int32))
+def cells_of(counts, index_n=None):
+    zero_n = np.zeros(counts.shape[0], np.int32)
+    index_n = np.arange(len(zero_n)) if index_n is None else index_n
+    given = {
+        "index": index_n,
+        "panel": zero_n,
+        "stratum": zero_n,
+        "exposure": np.float32(zero_n + 1),
+    }
+    return DeviceCells([block_of(counts)], counts.shape[1], given)

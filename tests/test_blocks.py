@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from scribe_dist.anchors.statistics import Accumulator, summarize
+from scribe_dist.atlas.block import Block
 from scribe_dist.atlas.checks import MAX_COUNT, Rows
 from scribe_dist.atlas.intake import to_block
-from scribe_dist.engine.cache import BlockCache
-from scribe_dist.engine.kernels import NumbaKernels, XlaKernels
+from scribe_dist.engine.cache import ArrayCache
+from scribe_dist.engine.kernels.cpu import NumbaKernels
+from scribe_dist.engine.kernels.xla import XlaKernels
 
 N_GENES = 3000
 # Around each limit of the packed word, and anywhere else.
@@ -89,11 +91,13 @@ def test_banded_products_equal_dense_ones(backend, rows, seed):
 @pytest.mark.parametrize("memory_bytes", [0, 10**6])
 def test_the_cache_returns_blocks_whole_and_leaves_nothing(tmp_path, memory_bytes):
     block, dense = block_and_dense([[(3, 2), (2000, 700)], [], [(7, 1)]])
-    cache = BlockCache(str(tmp_path), memory_bytes)
+    cache = ArrayCache(str(tmp_path), memory_bytes)
     assert cache.get("part") is None
-    cache.put("part", [block, block])
-    for cached in cache.get("part"):
-        np.testing.assert_array_equal(cached.to_csr(N_GENES).toarray(), dense)
-    assert any(path.is_file() for path in tmp_path.rglob("*")) == (memory_bytes == 0)
+    cache.put("part", block)
+    cache.put("gone", block)
+    cache.drop("gone")
+    assert cache.get("gone") is None
+    np.testing.assert_array_equal(Block(*cache.get("part")).to_csr(N_GENES).toarray(), dense)
+    assert sum(path.is_file() for path in tmp_path.rglob("*")) == (memory_bytes == 0)
     cache.close()
     assert not list(tmp_path.iterdir())

@@ -19,7 +19,7 @@ from scribe_dist.atlas.layouts import compressed, market
 from scribe_dist.atlas.layouts import dense as dense_layout
 from scribe_dist.atlas.storage import zstd_chunks
 from scribe_dist.atlas.storage.zarr_arrays import ZarrArray
-from scribe_dist.engine.cache import BlockCache
+from scribe_dist.engine.cache import ArrayCache
 from tests.helpers import (
     assert_same_fit,
     fit,
@@ -180,7 +180,7 @@ def test_a_full_scratch_disk_changes_no_result(tmp_path, monkeypatch, layout, ro
     expected, usage = fit(source), shutil.disk_usage(tmp_path)
     free = chain([usage.free] * room, repeat(0))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=next(free)))
-    monkeypatch.setattr(BlockCache, "_claim_memory", lambda *_: False)
+    monkeypatch.setattr(ArrayCache, "_claim_memory", lambda *_: False)
     assert_same_fit(fit(source), expected, rtol=1e-9)
 
 

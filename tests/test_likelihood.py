@@ -118,7 +118,9 @@ def test_a_cells_posterior_equals_a_dense_quadrature(sigma, error, total_mrna):
     q = Gaussian(point_2g, np.zeros((2, 2, 200)))
     table_gj, exposure_gj = genes.cell_tables(q, np.ones(200, bool), model.log_capture_j)
     tables = jax.device_get((table_gj, exposure_gj.sum(axis=0, keepdims=True)))
-    fitted_n3 = model.local_step(tables, cells_of(sparse.csr_array(counts_ng)))[1]["log_capture"]
+    fitted_n3 = model.local_step(tables, cells_of(sparse.csr_array(counts_ng)), None)[1][
+        "log_capture"
+    ]
 
     for counts_g, fitted_3 in zip(counts_ng, fitted_n3, strict=True):
         width = fitted_3[2] - fitted_3[0]
@@ -142,7 +144,7 @@ def test_the_global_step_is_stable_far_from_a_samples_fit(tmp_path, weight):
     def one_round(rows, previous):
         statistics = statistics_of(counts[rows])
         state = model.start(statistics, previous)
-        return state, model.local_step(model.broadcast(state), cells_of(counts[rows]))[0]
+        return state, model.local_step(model.broadcast(state), cells_of(counts[rows]), None)[0]
 
     model = NegativeBinomial.for_atlas(
         statistics_of(counts), Scale(2e5, 0.5, "", None, ""), False, None

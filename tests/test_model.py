@@ -7,6 +7,7 @@ from scipy import optimize, sparse, stats
 import scribe_dist
 from scribe_dist import InputError
 from scribe_dist.engine import rounds, scan
+from scribe_dist.models.nb.model import NegativeBinomial
 from tests.helpers import HUMAN, distance_in_sd, fit, log_sd, named
 
 
@@ -149,7 +150,7 @@ def test_only_fast_rounds_may_stop_early():
 
 
 def test_a_fit_that_has_not_settled_says_so(store, monkeypatch):
-    monkeypatch.setattr(rounds, "MAX_PASSES", 1)
+    monkeypatch.setattr(NegativeBinomial, "max_passes", 1)
     with pytest.warns(RuntimeWarning, match="did not converge"):
         result = fit(store, priors=HUMAN)
     assert result.attrs["converged"] is False

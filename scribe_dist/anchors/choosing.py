@@ -18,7 +18,7 @@ def chosen_cells(atlas: Atlas, cells: Any) -> np.ndarray:
         for column, allowed in cells.items():
             chosen_n &= _is_allowed(required_column(atlas, column), column, as_list(allowed))
     elif cells is not None:
-        chosen_n[atlas.order] = _mask("cell", cells, [atlas.cell_names[atlas.order]])
+        chosen_n[atlas.order] = mask_of("cell", cells, [atlas.cell_names[atlas.order]])
     if not chosen_n.any():
         raise InputError(f"`cells` chooses none of the {atlas.n_cells:,} cells.")
     return chosen_n
@@ -29,20 +29,33 @@ def chosen_genes(atlas: Atlas, genes: Any) -> np.ndarray:
     if genes is None:
         return np.ones(len(atlas.var), bool)
     aliases = [pd.Index(atlas.var[name]) for name in ("symbol", "gene_id") if name in atlas.var]
-    chosen_g = _mask("gene", genes, [atlas.var.index, *aliases])
+    chosen_g = mask_of("gene", genes, [atlas.var.index, *aliases])
     if not chosen_g.any():
         raise InputError(f"`genes` chooses none of the {len(atlas.var):,} genes.")
     return chosen_g
 
 
-def required_column(atlas: Atlas, name: str) -> pd.Series:
+def required_column(atlas: Atlas, name: str, also: Sequence[str] = ()) -> pd.Series:
+    """`also` are other names that the caller takes, for the hint."""
     for file in atlas.files:
         if not file.labels.obs_columns:
             raise InputError(f"There is no column {name!r} in {file.name}: it has only cell names.")
-        check_choice(f"obs column of {file.name}:", name, map(str, file.labels.obs_columns))
+        check_choice(
+            f"obs column of {file.name}:", name, [*map(str, file.labels.obs_columns), *also]
+        )
     if (column := atlas.column(name)) is None:
         raise InputError(f"obs[{name!r}] is of a kind that cannot be compared.")
     return column
+
+
+def labels_of(atlas: Atlas, name: str) -> tuple[np.ndarray, pd.Index]:
+    """Each cell's level, or -1 if it has none; and the levels as text. Files are a column too."""
+    if name == "file" and atlas.is_collection and atlas.column(name) is None:
+        return atlas.file_n, pd.Index([file.name for file in atlas.files], object)
+    code_n, values = pd.factorize(required_column(atlas, name))
+    spelled = [spelling(value) or None for value in np.asarray(values)]
+    level_v, levels = pd.factorize(np.array(spelled, object), sort=True)
+    return np.append(level_v, -1)[code_n], pd.Index(levels, object)
 
 
 def as_list(values: Any) -> list[Any]:
@@ -70,7 +83,7 @@ def _is_allowed(column: pd.Series, name: str, allowed: list[Any]) -> np.ndarray:
     return spelled.isin(asked)[code_n]
 
 
-def _mask(what: str, given: Any, aliases: Sequence[pd.Index]) -> np.ndarray:
+def mask_of(what: str, given: Any, aliases: Sequence[pd.Index]) -> np.ndarray:
     names = aliases[0]
     if hasattr(given, "to_series") and not isinstance(given, pd.Index):
         given = given.to_series()
@@ -82,7 +95,7 @@ def _mask(what: str, given: Any, aliases: Sequence[pd.Index]) -> np.ndarray:
         mask = values.isin([True]).to_numpy()
         is_labelled = pd.api.types.is_string_dtype(values.index)
         if is_labelled and not np.array_equal(values.index.astype(object), names):
-            return _mask(what, values.index[mask], aliases)
+            return mask_of(what, values.index[mask], aliases)
         if len(mask) != len(names):
             raise InputError(
                 f"The mask `{what}s` has {len(mask):,} values for {len(names):,} {what}s."

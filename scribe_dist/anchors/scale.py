@@ -31,7 +31,10 @@ class Scale(NamedTuple):
 
     def objection(self, statistics: Statistics) -> str | None:
         """Why these cells cannot be fitted on this scale, if they cannot."""
-        share = self.saturated(statistics).mean()
+        return self.objection_to(self.saturated(statistics))
+
+    def objection_to(self, saturated_n: np.ndarray) -> str | None:
+        share = saturated_n.mean()
         if share <= TOLERATED_SHARE:
             return None
         return (

@@ -1,7 +1,7 @@
 """What every entry point does first: read the counts, choose the cells and settle the scale."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,13 +9,13 @@ import dask
 import numpy as np
 
 from scribe_dist.anchors.cells import exclusions, whole_cell_totals
-from scribe_dist.anchors.choosing import NOT_CHOSEN, chosen_genes
+from scribe_dist.anchors.choosing import NOT_CHOSEN, chosen_genes, labels_of
 from scribe_dist.anchors.coverage import with_shares
 from scribe_dist.anchors.missing import MissingGenes, declared_panels, distinct_panels
 from scribe_dist.anchors.scale import RELATIVE
 from scribe_dist.anchors.suitability import exclude_by_labels
 from scribe_dist.anchors.total import GET_MOLECULES, choose_scale, common_organism
-from scribe_dist.api.options import SurveyOptions
+from scribe_dist.api.options import Options
 from scribe_dist.api.record import Census
 from scribe_dist.atlas.block import UNKNOWN
 from scribe_dist.atlas.choice import Choice
@@ -27,25 +27,30 @@ from scribe_dist.atlas.source import Atlas, Source, open_atlas
 from scribe_dist.destination import check_destination
 from scribe_dist.engine.cluster import connect
 from scribe_dist.engine.job import Job
-from scribe_dist.engine.scan import Population, Scan, choose_sample, scan
+from scribe_dist.engine.population import Population
+from scribe_dist.engine.scan import Scan, scan
 from scribe_dist.errors import InputError
 from scribe_dist.progress import Progress
+
+Sampling = Callable[[int, int], float]
+"""The share of the cells to set aside, from their number and their nonzeros."""
 
 
 @contextmanager
 def surveyed(
-    source: Source, options: SurveyOptions, fitting: bool
+    source: Source, options: Options, sampling: Sampling | None
 ) -> Iterator[tuple[Job, Census, Progress]]:
-    """Inside the block the job is open. For a fit, its workers have the counts cached."""
+    """Inside the block the job is open. With `sampling`, its workers have the counts cached."""
     atlas = open_atlas(source, options.layer, options.wanted, options.storage_options or {})
     if options.out is not None:
         check_destination(options.out, options.overwrite, [file.path for file in atlas.files])
-    surveyor = _Surveyor(atlas, options, fitting)
+    options.check(atlas)
+    surveyor = _Surveyor(atlas, options, sampling)
     with (
         atlas.naming_entries(),
         tempfile.TemporaryDirectory(prefix="scribe-dist-") as scratch,
         connect(options.client) as client,
-        Job(client, spills=fitting) as job,
+        Job(client, spills=sampling is not None) as job,
         Progress(options.progress) as progress,
     ):
         yield job, surveyor.census(job, Path(scratch), progress), progress
@@ -54,10 +59,14 @@ def surveyed(
 class _Surveyor:
     """Whatever can be refused without the counts is refused when it is made."""
 
-    def __init__(self, atlas: Atlas, options: SurveyOptions, fitting: bool) -> None:
-        self.atlas, self.options, self.fitting = atlas, options, fitting
+    def __init__(self, atlas: Atlas, options: Options, sampling: Sampling | None) -> None:
+        self.atlas, self.options, self.sampling = atlas, options, sampling
         self.reason_n, self.notes = exclude_by_labels(atlas, options.cells, options.scale.organism)
         self.notes += atlas.notes
+        for name in options.label_columns:
+            self.reason_n[(self.reason_n == "") & (labels_of(atlas, name)[0] < 0)] = f"no {name}"
+            if not (self.reason_n == "").any():
+                raise InputError(f"No chosen cell has a value in obs[{name!r}].")
         self.wanted_n = self.reason_n == ""
         self.chosen_g = chosen_genes(atlas, options.genes)
         self.evidence = common_organism(atlas, self.wanted_n, options.scale)
@@ -82,8 +91,7 @@ class _Surveyor:
 
         def survey(stage: str, choice: Choice, file_n: np.ndarray | None = None) -> Scan:
             progress.begin(stage, len(choice.kept_n))
-            sampled_n = choose_sample(choice.kept_n, self.cut.nonzeros, self.options.seed)
-            return scan(job, shards, choice, progress, sampled_n & self.fitting, file_n)
+            return scan(job, shards, choice, progress, self._sampled(choice.kept_n), file_n)
 
         file_n = atlas.file_n[read_n] if self.missing.is_judged_f.any() else None
         first = last = survey("survey", Choice(self.wanted_n[read_n], n_genes), file_n)
@@ -112,14 +120,15 @@ class _Surveyor:
         scale = choose_scale(
             self.options.scale, self.evidence, atlas, kept_n, statistics, whole_n is not None
         )
-        if scale.units == RELATIVE:
+        if scale.units == RELATIVE and self.options.uses_scale:
             self.notes.append(
                 f"The scale is relative: compare genes with each other only. {GET_MOLECULES}"
             )
         nonzeros = sum(int(matrix.offsets[-1]) for matrix in transposed)
+        given = {"index": np.flatnonzero(kept_n), "panel": statistics.coverage.panel_n}
         return Census(
             atlas,
-            Population(shards, choice, statistics),
+            Population(shards, choice, statistics, given),
             last.sample,
             scale,
             min_counts,
@@ -129,6 +138,12 @@ class _Surveyor:
             first.packed_bytes + SCRATCH_BYTES_PER_NONZERO * nonzeros,
             self.notes,
         )
+
+    def _sampled(self, kept_n: np.ndarray) -> np.ndarray:
+        """Cells drawn evenly from all blocks, since atlases are sorted."""
+        sizes = int(kept_n.sum()), int(self.cut.nonzeros * kept_n.mean())
+        share = self.sampling(*sizes) if self.sampling else 0
+        return kept_n & (np.random.default_rng(self.options.seed).random(len(kept_n)) < share)
 
     def _spread(self, of_read: np.ndarray) -> np.ndarray:
         """Over all the cells; NaN for those that were skipped or hold no counts."""
@@ -148,7 +163,7 @@ class _Surveyor:
 
     def _totals(self, row_sum_n: np.ndarray, are_alike: bool) -> np.ndarray | None:
         columns, whole_n = whole_cell_totals(self.atlas, row_sum_n, self.wanted_n, are_alike)
-        if whole_n is not None:
+        if whole_n is not None and self.options.uses_scale:
             self.notes.append(
                 f"The matrix holds {row_sum_n.sum() / whole_n.sum():.0%} of obs{columns}. The "
                 "other counts are taken as mRNA of genes that were cut, so that the scale is the "

@@ -1,22 +1,49 @@
-"""The entry point `fit_zarr`."""
+"""The entry point `fit_zarr`, and its result."""
 
-import warnings
+from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
+import xarray as xr
 
 from scribe_dist.anchors.scale import RELATIVE, mean_anchors
 from scribe_dist.anchors.total import GET_MOLECULES
 from scribe_dist.api.census import surveyed
 from scribe_dist.api.options import FitOptions
-from scribe_dist.api.record import Census
+from scribe_dist.api.record import Census, history_of, progress_of, warn_unless_converged
+from scribe_dist.api.transforming import Transformed, transform_by_fit
 from scribe_dist.atlas.source import Source
-from scribe_dist.engine.rounds import Outcome, run_rounds
-from scribe_dist.engine.scan import as_population
+from scribe_dist.engine.rounds import Outcome, Rounds
+from scribe_dist.engine.scan import as_population, sample_share
 from scribe_dist.errors import InputError
 from scribe_dist.models.nb.model import NegativeBinomial
-from scribe_dist.results.result import Fit
-from scribe_dist.results.variables import table
+from scribe_dist.results.result import Result
+
+
+@dataclass(repr=False, eq=False)
+class Fit(Result):
+    """The posterior: each parameter's median, with `NAME_lower` and `NAME_upper` at 95%."""
+
+    history: xr.Dataset
+    kind = "fit"
+
+    def transform(self, source: Source, **options: Any) -> Transformed:
+        """Infer new cells' capture, with the genes held as they were fitted.
+
+        Genes are matched by identifier, in any order, and those that `source` lacks count as
+        unmeasured. The options are those of `fit_zarr` that say what to read and where to work.
+        """
+        return transform_by_fit(self, source, options)
+
+    def _facts(self) -> dict[str, str]:
+        options = self.attrs["options"]
+        model = [
+            "negative binomial",
+            "variable capture" if options["variable_capture"] else "no capture",
+            f"{options['priors']['odds_ratio']} phi",
+            *["mean anchor"] * options["expression_anchor"],
+        ]
+        facts = {"status": self._status(), "model": ", ".join(model)}
+        return facts | super()._facts() | self._scale_facts()
 
 
 def fit_zarr(source: Source, **options: Any) -> Fit:
@@ -70,20 +97,23 @@ def fit_zarr(source: Source, **options: Any) -> Fit:
         For anything that the caller can mend.
     """
     chosen = FitOptions.parse(options)
-    with surveyed(source, chosen, fitting=True) as (job, census, progress):
+    with surveyed(source, chosen, sample_share) as (job, census, progress):
         model = _model(census, chosen)
-        sample = None
+        samples = []
         if census.sample.blocks:
-            sample = as_population(job, census.sample, census.population)
+            samples.append(as_population(job, census.sample, census.population))
             census.sample.blocks.clear()  # the workers have them now
-        outcome = run_rounds(job, model, census.population, sample, progress)
-        job.finish()
+        rounds = Rounds(job, progress)
+        outcome = rounds.fit(model, census.population, samples)
         result = _result(census, outcome, chosen)
+        parts = rounds.over_cells(
+            model.cell_variables, outcome.conclusion.shared, census.population, "cells"
+        )
+        result = result._completed(census.pieces(parts, census.scale.units), None, False)
+        job.finish()
         if chosen.out is not None:
             result.save(chosen.out, chosen.overwrite)
-    if not outcome.converged:
-        message = f"The fit did not converge in {outcome.passes} passes; see its history."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    warn_unless_converged(outcome)
     return result
 
 
@@ -108,20 +138,10 @@ def _model(census: Census, options: FitOptions) -> NegativeBinomial:
 def _result(census: Census, outcome: Outcome, options: FitOptions) -> Fit:
     statistics, scale = census.population.statistics, census.scale
     anchor_g = mean_anchors(statistics, scale)[0]
-    saturated_n = scale.saturated(statistics)
-    if saturated_n.any():
-        census.notes.append(
-            f"Cells with more counts than total_mrna are held at a capture of 1 and flagged as "
-            f"saturated: {saturated_n.sum():,} of them."
-        )
-    rounds = pd.DataFrame(outcome.history)
-    history = {name: rounds[name].to_numpy() for name in rounds}
-    progress = {"converged": outcome.converged, "passes": outcome.passes}
+    genes, attrs, _ = outcome.conclusion
     return Fit(
-        census.genes(
-            outcome.genes | {"anchor": anchor_g, "total_counts": statistics.total_counts_g}
-        ),
-        census.cells(outcome.cells | {"saturated": saturated_n}),
-        census.attrs(options) | outcome.attrs | progress,
-        table("round", rounds.index + 1, history, scale.units),
+        census.genes(genes | {"anchor": anchor_g, "total_counts": statistics.total_counts_g}),
+        census.cells({"saturated": census.saturated(scale.saturated(statistics))}),
+        census.attrs(options) | attrs | progress_of(outcome),
+        history_of(outcome),
     )

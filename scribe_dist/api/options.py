@@ -1,4 +1,4 @@
-"""The options of `fit` and `survey`, checked before any work starts."""
+"""The options of every entry point, and those of `fit`, checked before any work starts."""
 
 import dataclasses
 import os
@@ -17,6 +17,7 @@ from scribe_dist.anchors.missing import AUTO, MISSING_GENES
 from scribe_dist.anchors.organism import ORGANISMS, organism_named
 from scribe_dist.anchors.total import SUSPENSION, ScaleOptions
 from scribe_dist.atlas.formats.contract import Wanted
+from scribe_dist.atlas.source import Atlas
 from scribe_dist.errors import InputError, check_choice, check_flag, check_integer, check_number
 
 DEFAULT_ANCHOR_SIGMA = 0.3
@@ -24,7 +25,7 @@ LEAST_SIGMA = 1e-8
 
 
 @dataclass(frozen=True, kw_only=True)
-class SurveyOptions:
+class Options:
     variable_capture: bool = True
     priors: Mapping[str, Any] | None = None
     layer: str | None = None
@@ -41,13 +42,16 @@ class SurveyOptions:
     progress: bool = True
 
     PRIORS = frozenset({"organism", "eta_capture"})
+    WITHOUT = frozenset[str]()
+    """Those that mean nothing to a subclass."""
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
         for name in given:
             if name in cls.PRIORS:
                 raise InputError(f"Pass {name} as priors={{{name!r}: {given[name]!r}}}.")
-            check_choice("option", name, [field.name for field in dataclasses.fields(cls)])
+            names = [field.name for field in dataclasses.fields(cls)]
+            check_choice("option", name, [each for each in names if each not in cls.WITHOUT])
         return cls(**given)
 
     def __post_init__(self) -> None:
@@ -78,6 +82,23 @@ class SurveyOptions:
         if self.scale.eta_capture and not self.variable_capture:
             raise InputError("eta_capture is a prior on capture: it needs variable_capture=True.")
 
+    def check(self, atlas: Atlas) -> None:
+        """Refuse what cannot suit these files, before their counts are read."""
+
+    @property
+    def uses_scale(self) -> bool:
+        return True
+
+    @property
+    def label_columns(self) -> list[str]:
+        """Of obs. A cell without a value in one is excluded."""
+        return []
+
+    @property
+    def columns(self) -> list[str]:
+        """All that a subclass reads of obs."""
+        return self.label_columns
+
     @property
     def wanted(self) -> Wanted:
         """What these options need of each file's tables."""
@@ -87,6 +108,7 @@ class SurveyOptions:
             *suitability.COLUMNS,
             SUSPENSION,
             *self._conditions,
+            *self.columns,
             *filter(None, [datasets]),
         }
         return Wanted(obs, mask if isinstance(mask, str) else None)
@@ -121,11 +143,11 @@ class SurveyOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitOptions(SurveyOptions):
+class FitOptions(Options):
     expression_anchor: bool = False
     expression_anchor_sigma: float = DEFAULT_ANCHOR_SIGMA
 
-    PRIORS = SurveyOptions.PRIORS | {"odds_ratio"}
+    PRIORS = Options.PRIORS | {"odds_ratio"}
 
     def __post_init__(self) -> None:
         super().__post_init__()

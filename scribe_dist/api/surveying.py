@@ -1,4 +1,4 @@
-"""The entry point `survey`."""
+"""The entry point `survey`, and its result."""
 
 from typing import Any
 
@@ -6,10 +6,21 @@ from dask.system import CPU_COUNT
 
 from scribe_dist.anchors.scale import mean_anchors
 from scribe_dist.api.census import surveyed
-from scribe_dist.api.options import SurveyOptions
+from scribe_dist.api.options import Options
 from scribe_dist.api.record import Census
 from scribe_dist.atlas.source import Source
-from scribe_dist.results.result import Survey
+from scribe_dist.results.result import Result
+
+
+class Survey(Result):
+    """Library sizes, gene statistics and anchors, from one pass over the counts."""
+
+    kind = "survey"
+
+    def _facts(self) -> dict[str, str]:
+        memory, scratch = (self.attrs[f"fit_{name}_bytes"] / 1e9 for name in ("memory", "scratch"))
+        needs = f"needs about {memory:.1f} GB of memory here, and {scratch:.1f} GB of scratch space"
+        return {**super()._facts(), **self._scale_facts(), "a fit": needs}
 
 
 def survey(source: Source, **options: Any) -> Survey:
@@ -18,8 +29,8 @@ def survey(source: Source, **options: Any) -> Survey:
     `source` and the options are those of `fit_zarr`, less `expression_anchor`,
     `expression_anchor_sigma` and `priors["odds_ratio"]`.
     """
-    chosen = SurveyOptions.parse(options)
-    with surveyed(source, chosen, fitting=False) as (_, census, _):
+    chosen = Options.parse(options)
+    with surveyed(source, chosen, sampling=None) as (_, census, _):
         statistics = census.population.statistics
     if objection := census.scale.objection(statistics):
         census.notes.append(f"A fit would be refused. {objection}")

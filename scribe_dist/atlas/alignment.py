@@ -36,6 +36,17 @@ def align(files: Sequence[File]) -> tuple[pd.DataFrame, list[np.ndarray]]:
     )
 
 
+def match(known: pd.DataFrame, var: pd.DataFrame) -> tuple[np.ndarray, str]:
+    """Where each gene of `var` is among the known ones, or -1; and by what they were matched."""
+    places = {}
+    for key in _keys([known, var]):
+        genes, (_, own) = _union([known, var], key)
+        is_clear_g = (own < len(known)) & ~genes["ambiguous"].to_numpy()[own]
+        places[key or "name"] = np.where(is_clear_g, own, -1)
+    best = max(places, key=lambda key: (places[key] >= 0).sum())
+    return places[best], best
+
+
 def overlaps(listed_fg: np.ndarray) -> tuple[np.ndarray, int]:
     """The share of each row's genes that the widest row has too, and which that is."""
     n_genes_f = listed_fg.sum(axis=1)

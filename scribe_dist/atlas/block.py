@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 from scipy import sparse
+from scipy.special import gammaln
 
 COUNT_BITS = 6
 COUNT_LIMIT = 1 << COUNT_BITS
@@ -56,6 +57,11 @@ class Block(NamedTuple):
 
     def has_count_g(self, n_genes: int) -> np.ndarray:
         return _genes_seen(self.words, self.wide, self.n_words_n, n_genes)
+
+    def log_factorials_n(self) -> np.ndarray:
+        of_wide = np.repeat(np.arange(self.n_cells), self.n_wide_n), gammaln(self.wide[:, 1] + 1.0)
+        of_words_n = _sums(self.words, self.n_words_n, gammaln(np.arange(COUNT_LIMIT) + 1.0))
+        return of_words_n + np.bincount(*of_wide, self.n_cells)
 
     def to_csr(self, n_genes: int) -> sparse.csr_array:
         indptr = np.concatenate([[0], np.cumsum(self.n_words_n)])
@@ -130,6 +136,18 @@ def _runs(values: np.ndarray, length_n: np.ndarray, kept_n: np.ndarray) -> np.nd
             stored += length
         start += length
     return out
+
+
+@numba.njit(nogil=True, cache=True, fastmath={"reassoc"})
+def _sums(words: np.ndarray, n_words_n: np.ndarray, value_of_count: np.ndarray) -> np.ndarray:
+    sum_n, start = np.empty(len(n_words_n)), 0
+    for n, n_words in enumerate(n_words_n):
+        total, row = 0.0, words[start : start + n_words]
+        for entry in range(len(row)):
+            total += value_of_count[np.uint64(row[entry] & COUNT_LIMIT - 1)]
+        sum_n[n] = total
+        start += n_words
+    return sum_n
 
 
 @numba.njit(nogil=True, cache=True)

@@ -93,11 +93,11 @@ def _file(
             is_unique = ~marked.index.duplicated(keep=False)
             marked = marked[is_unique].reindex(labels.var.index, fill_value="")
         reason_g = np.where(reason_g == "", marked.to_numpy(object), reason_g)
-    labels = labels._replace(var=_described(labels.var, reason_g), other_var=None)
+    labels = labels._replace(var=described_genes(labels.var, reason_g), other_var=None)
     return file._replace(labels=labels, has_other_features=has_others)
 
 
-def _described(var: pd.DataFrame, not_mrna: np.ndarray) -> pd.DataFrame:
+def described_genes(var: pd.DataFrame, not_mrna: np.ndarray) -> pd.DataFrame:
     """The few columns that matter, under fixed names. Hundreds of files share their strings."""
 
     def shared(column: pd.Series | pd.Index) -> pd.Index:

@@ -1,15 +1,15 @@
-"""A worker's packed blocks: a bounded few in memory, and the rest on its scratch disk."""
+"""A worker's arrays between tasks: a bounded few in memory, and the rest on its scratch disk."""
 
 import shutil
 import threading
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from scribe_dist.atlas.block import Block
 from scribe_dist.scratch import DiskRoom
 
 MEMORY_BYTES = 2**27
@@ -19,14 +19,14 @@ class Spilled(NamedTuple):
     path: Path
     layout: list[tuple[np.dtype, tuple[int, ...], int]]
 
-    def load(self) -> Block:
-        """Mapped, not copied: the pages belong to the system's cache, and leave with the block."""
+    def load(self) -> list[np.ndarray]:
+        """Mapped, not copied: the pages belong to the system's cache, and leave with the arrays."""
         file = np.memmap(self.path, mode="c")
-        return Block(*(np.ndarray(shape, dtype, file, at) for dtype, shape, at in self.layout))
+        return [np.ndarray(shape, dtype, file, at) for dtype, shape, at in self.layout]
 
 
-class BlockCache:
-    """Every pass visits every block, so nothing is evicted: what does not fit is read again."""
+class ArrayCache:
+    """Every pass visits every block, so nothing is evicted: what does not fit is made again."""
 
     def __init__(self, scratch: str, memory_bytes: int = MEMORY_BYTES) -> None:
         self._folder = Path(scratch, f"scribe-dist-{uuid.uuid4().hex}")
@@ -34,21 +34,29 @@ class BlockCache:
         with suppress(OSError):  # on a full disk, every spill then fails too
             self._folder.mkdir(0o700)
         self._memory_left = memory_bytes
-        self._entries: dict[str, list[Block | Spilled]] = {}
+        self._entries: dict[str, list[np.ndarray] | Spilled] = {}
         self._lock = threading.Lock()
 
-    def get(self, key: str) -> list[Block] | None:
+    def get(self, key: str) -> list[np.ndarray] | None:
         with suppress(KeyError, OSError):
-            entries = self._entries[key]
-            return [entry.load() if isinstance(entry, Spilled) else entry for entry in entries]
+            entry = self._entries[key]
+            return entry.load() if isinstance(entry, Spilled) else entry
         return None
 
-    def put(self, key: str, blocks: list[Block], spills: bool = True) -> None:
-        if self._claim_memory(sum(block.nbytes for block in blocks)):
-            self._entries[key] = list(blocks)
+    def put(self, key: str, arrays: Sequence[np.ndarray], spills: bool = True) -> None:
+        if self._claim_memory(_size(arrays)):
+            self._entries[key] = list(arrays)
         elif spills:
             with suppress(OSError):
-                self._entries[key] = [self._spill(b, f"{key}-{i}") for i, b in enumerate(blocks)]
+                self._entries[key] = self._spill(arrays)
+
+    def drop(self, key: str) -> None:
+        entry = self._entries.pop(key, [])
+        if isinstance(entry, Spilled):
+            with suppress(OSError):
+                entry.path.unlink()
+        else:
+            self._claim_memory(-_size(entry))
 
     def close(self) -> None:
         self._entries.clear()
@@ -62,12 +70,16 @@ class BlockCache:
             self._memory_left -= size * fits
         return fits
 
-    def _spill(self, block: Block, name: str) -> Spilled:
-        self._room.require(block.nbytes)
-        path, layout = self._folder / name, []
+    def _spill(self, arrays: Sequence[np.ndarray]) -> Spilled:
+        self._room.require(_size(arrays))
+        path, layout = self._folder / uuid.uuid4().hex, []
         with path.open("xb") as file:
-            for array in block:
+            for array in arrays:
                 layout.append((array.dtype, array.shape, file.tell()))
                 file.write(np.ascontiguousarray(array).data)
                 file.write(bytes(-file.tell() % 8))
         return Spilled(path, layout)
+
+
+def _size(arrays: Sequence[np.ndarray]) -> int:
+    return sum(array.nbytes for array in arrays)

@@ -42,7 +42,7 @@ class Job:
 
     def __enter__(self) -> Self:
         self._client.register_plugin(Board())
-        self._tell("open", owner=self._client.id)
+        self.tell("open", owner=self._client.id)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -59,7 +59,7 @@ class Job:
             future.release()
         with suppress(OSError):  # a lost scheduler must not hide the error that it caused
             if self._client.status == "running":
-                self._tell("drop")
+                self.tell("drop")
                 self._client.run(_close, self._name, on_error="ignore")
 
     def distribute(self, parts: Sequence[Part]) -> list[Shard]:
@@ -112,7 +112,8 @@ class Job:
             allow_other_workers=bool(worker),
         )
 
-    def _tell(self, action: str, **arguments: Any) -> None:
+    def tell(self, action: str, **arguments: Any) -> None:
+        """Call the scheduler's board."""
         handler = getattr(self._client.scheduler, f"scribe_dist_{action}")
         self._client.sync(handler, job=self._name, **arguments)
 
@@ -142,7 +143,7 @@ def _on_blocks(
     recipe: Recipe,
 ) -> Any:
     try:
-        blocks = space.blocks(key, recipe, spills)
+        blocks = space.blocks(key, recipe.blocks, spills)
     except InputError as error:
         address = get_worker().address
         if isinstance(error, EntryError) or address.startswith("inproc"):

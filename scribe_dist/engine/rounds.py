@@ -2,6 +2,7 @@
 
 import pickle
 import time
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -9,23 +10,22 @@ import numpy as np
 
 from scribe_dist.anchors.statistics import Statistics
 from scribe_dist.atlas.block import Block
-from scribe_dist.atlas.choice import Choice
 from scribe_dist.engine.board import from_wire, to_wire
-from scribe_dist.engine.devices import DeviceCells
 from scribe_dist.engine.jax_scope import jax_scope
 from scribe_dist.engine.job import Job
-from scribe_dist.engine.scan import Population
-from scribe_dist.engine.workspace import Workspace
-from scribe_dist.models.contract import Arrays, Conclusion, Model, Report
+from scribe_dist.engine.population import Population, Portion
+from scribe_dist.engine.workspace import Kept, Workspace
+from scribe_dist.models.contract import Arrays, Cells, Conclusion, Model, Report
 from scribe_dist.progress import Progress
 
-MAX_SAMPLED_ROUNDS, MAX_PASSES = 15, 50
 FAST_CONTRACTION = 0.1
 FAST_SAMPLE_MOVEMENT, FAST_ATLAS_MOVEMENT = 10, 2
 """What may be left after fast rounds. A sample's own error is 20: one posterior sd."""
 GRID = 2.0**-26
 """Multiples of it add exactly, so the order in which summaries arrive leaves no trace. A difference
 in the last bit would grow to 1e-4 in the φ of nearly Poisson genes."""
+
+OverCells = Callable[[Any, Cells, Arrays | None], Arrays]
 
 
 class Round(NamedTuple):
@@ -37,44 +37,78 @@ class Round(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    genes: Arrays
-    cells: Arrays
-    attrs: dict[str, float]
+    conclusion: Conclusion
     history: list[Round]
     passes: int
     converged: bool
 
 
-def run_rounds(
-    job: Job, model: Model, atlas: Population, sample: Population | None, progress: Progress
-) -> Outcome:
-    """Settle the genes on the sample, if there is one, and then on every cell."""
-    stages = [(atlas, "pass", MAX_PASSES, FAST_ATLAS_MOVEMENT if sample else 1)]
-    if sample:
-        stages.insert(0, (sample, "sampled round", MAX_SAMPLED_ROUNDS, FAST_SAMPLE_MOVEMENT))
-    history: list[Round] = []
-    version = -1
-    for population, name, limit, allowed in stages:
-        version += 1
-        job.run(_start, model, version, large=population.statistics)
-        n_cells = population.statistics.n_cells
-        for count in range(1, limit + 1):
-            began = time.monotonic()
-            progress.begin(f"{name} {count}", n_cells)
-            per_cell, n_workers = _local_steps(job, model, version, population, progress)
-            report = job.run(_global_step, model, version)
-            version += 1
-            if not np.isfinite(report).all():
-                raise FloatingPointError(f"The fit broke down in {name} {count}: {report}.")
-            elbo = report.elbo * atlas.statistics.n_cells / n_cells
-            history.append(
-                Round(elbo, report.movement, n_cells, n_workers, time.monotonic() - began)
-            )
-            if _has_settled(history, allowed):
-                break
-    genes, attrs, shared = job.run(_conclude, model, version)
-    cells = model.cell_variables(shared, per_cell)
-    return Outcome(genes, cells, attrs, history, count, converged=_has_settled(history, allowed))
+class Rounds:
+    def __init__(self, job: Job, progress: Progress) -> None:
+        self._job, self._progress = job, progress
+        self._version = -1
+        self._kept_in: int | None = None
+        """The version under which the cells last had their own values fitted."""
+
+    def fit(
+        self, model: Model, atlas: Population, samples: Sequence[Population], previous: Any = None
+    ) -> Outcome:
+        """Settle the genes on each sample in turn, and then on every cell."""
+        stages = [
+            (each, "sampled round", model.max_sampled, FAST_SAMPLE_MOVEMENT) for each in samples
+        ]
+        stages.append((atlas, "pass", model.max_passes, FAST_ATLAS_MOVEMENT if samples else 1))
+        history: list[Round] = []
+        for population, name, limit, allowed in stages:
+            self._version, self._kept_in = self._version + 1, None
+            inputs = population.statistics, None if history else previous
+            self._job.run(_start, model, self._version, bool(history), large=inputs)
+            for count in range(1, limit + 1):
+                done = self._round(model, population, f"{name} {count}", is_routine=count > 1)
+                scale = atlas.n_cells / done.n_cells
+                history.append(done._replace(elbo=done.elbo * scale))
+                if _has_settled(history, allowed):
+                    break
+        conclusion = self._job.run(_conclude, model, self._version)
+        return Outcome(conclusion, history, count, converged=_has_settled(history, allowed))
+
+    def over_cells(
+        self, function: OverCells, shared: Any, population: Population, stage: str
+    ) -> Iterator[tuple[slice, Arrays]]:
+        """function(shared, cells, their own values from the last fit, if any), part by part."""
+        self._version += 1
+        self._job.tell("publish", version=self._version, state=b"", shared=pickle.dumps(shared))
+        self._progress.begin(stage, population.n_cells, is_routine=True)
+        yield from self._each(_over_cells, function, population)
+
+    def _round(self, model: Model, population: Population, name: str, is_routine: bool) -> Round:
+        began, n_cells = time.monotonic(), population.n_cells
+        self._progress.begin(name, n_cells, is_routine)
+        workers = {worker for _, worker in self._each(_local_step, model, population)}
+        report = self._job.run(_global_step, model, self._version)
+        self._kept_in, self._version = self._version, self._version + 1
+        if not np.isfinite(report).all():
+            raise FloatingPointError(f"The fit broke down in {name}: {report}.")
+        return Round(report.elbo, report.movement, n_cells, len(workers), time.monotonic() - began)
+
+    def _each(
+        self, task: Callable[..., Any], first: Any, population: Population
+    ) -> Iterator[tuple[slice, Any]]:
+        shards, rows, portions = zip(*population.portions(), strict=True)
+        args = [
+            (first, self._version, part, portion, Kept(portion.key, self._kept_in, shard.worker))
+            for part, (shard, portion) in enumerate(zip(shards, portions, strict=True))
+        ]
+        for part, result in self._job.each(shards, task, args):
+            self._progress.advance(rows[part].stop - rows[part].start)
+            yield rows[part], result
+
+
+def on_few_cells(
+    job: Job, function: Callable[[Cells], Any], blocks: list[Block], portion: Portion
+) -> Any:
+    """Run a model's function on cells that are few enough for one task."""
+    return job.run(_on_few_cells, function, large=(blocks, portion))
 
 
 def _has_settled(history: list[Round], allowed_if_fast: float) -> bool:
@@ -87,27 +121,20 @@ def _has_settled(history: list[Round], allowed_if_fast: float) -> bool:
     return history[-1].movement <= (allowed_if_fast if is_fast else 1)
 
 
-def _local_steps(
-    job: Job, model: Model, version: int, population: Population, progress: Progress
-) -> tuple[Arrays, int]:
-    shards = [shard for shard in population.shards if population.choice.kept_n[shard.rows].any()]
-    choices = [population.choice.within(shard.rows) for shard in shards]
-    ends = np.cumsum([choice.kept_n.sum() for choice in choices])
-    panels = np.split(population.statistics.coverage.panel_n, ends[:-1])
-    args = [(model, version, part, choice, panels[part]) for part, choice in enumerate(choices)]
-    results = {}
-    for part, results[part] in job.each(shards, _local_step, args):
-        progress.advance(int(choices[part].kept_n.sum()))
-    per_cell = {
-        name: np.concatenate([results[part][name] for part in sorted(results)])
-        for name in results[0]
-    }
-    return per_cell, len({shard.worker for shard in shards})
-
-
-def _start(space: Workspace, model: Model, version: int, statistics: Statistics) -> None:
+def _on_few_cells(
+    space: Workspace, function: Callable[[Cells], Any], inputs: tuple[list[Block], Portion]
+) -> Any:
+    blocks, portion = inputs
     with jax_scope():
-        previous = _state(space, version - 1) if version else None
+        return function(portion.cells(space, blocks, spills=False))
+
+
+def _start(
+    space: Workspace, model: Model, version: int, goes_on: bool, inputs: tuple[Statistics, Any]
+) -> None:
+    statistics, previous = inputs
+    with jax_scope():
+        previous = _state(space, version - 1) if goes_on else previous
         _publish(space, model, version, model.start(statistics, previous))
 
 
@@ -117,15 +144,30 @@ def _local_step(
     model: Model,
     version: int,
     part: int,
-    choice: Choice,
-    panel_n: np.ndarray,
-) -> Arrays:
+    portion: Portion,
+    kept: Kept,
+) -> str:
     with jax_scope():
-        cells = DeviceCells(choice.apply(blocks), choice.width, panel_n)
-        summary, per_cell = model.local_step(space.shared(version), cells)
+        inputs = space.shared(version), portion.cells(space, blocks), space.recall(kept)
+        summary, own = model.local_step(*inputs)
+    space.keep(kept._replace(version=version), own)
     summary = {name: np.rint(value / GRID) * GRID for name, value in summary.items()}
     space.tell("add", version=version, part=part, summary=to_wire(summary))
-    return per_cell
+    return space.address
+
+
+def _over_cells(
+    space: Workspace,
+    blocks: list[Block],
+    function: OverCells,
+    version: int,
+    _: int,
+    portion: Portion,
+    kept: Kept,
+) -> Arrays:
+    with jax_scope():
+        cells = portion.cells(space, blocks, spills=False)
+        return function(space.shared(version), cells, space.recall(kept))
 
 
 def _global_step(space: Workspace, model: Model, version: int) -> Report:

@@ -10,25 +10,23 @@ from scribe_dist.atlas.choice import Choice
 from scribe_dist.atlas.parts import BLOCK_NONZEROS, Part
 from scribe_dist.atlas.recipes import HeldBlock
 from scribe_dist.engine.job import Job, Shard
+from scribe_dist.engine.population import Population
 from scribe_dist.engine.workspace import Workspace
+from scribe_dist.models.contract import Arrays
 from scribe_dist.progress import Progress
 
 SAMPLE_SHARE, SAMPLE_CELLS, SAMPLE_NONZEROS = 1 / 8, 2**15, 2**25
 LEAST_SAMPLE_CELLS, LEAST_SAMPLED_NONZEROS = 2_000, 2**25
 
 
-class Population(NamedTuple):
-    """Cells that a model can be fitted to."""
-
-    shards: list[Shard]
-    choice: Choice
-    statistics: Statistics
-
-
 class Sample(NamedTuple):
     blocks: list[Block]
     cells: np.ndarray
     """Their places among the cells that are read."""
+
+    def given(self, atlas: Population) -> Arrays:
+        among_kept = np.cumsum(atlas.choice.kept_n)[self.cells] - 1
+        return {name: values[among_kept] for name, values in atlas.given.items()}
 
 
 class Scan(NamedTuple):
@@ -42,13 +40,11 @@ class Scan(NamedTuple):
     packed_bytes: int
 
 
-def choose_sample(kept_n: np.ndarray, nonzeros: int, seed: int) -> np.ndarray:
-    """Cells drawn evenly from all blocks, since atlases are sorted; none if passes are cheap."""
-    nonzeros = int(nonzeros * kept_n.mean())
-    share = min(SAMPLE_SHARE, SAMPLE_CELLS / kept_n.sum(), SAMPLE_NONZEROS / max(nonzeros, 1))
-    if nonzeros < LEAST_SAMPLED_NONZEROS or share * kept_n.sum() < LEAST_SAMPLE_CELLS:
-        share = 0
-    return kept_n & (np.random.default_rng(seed).random(len(kept_n)) < share)
+def sample_share(n_cells: int, nonzeros: int) -> float:
+    """Of the cells, for sampled rounds; none if passes are cheap."""
+    share = min(SAMPLE_SHARE, SAMPLE_CELLS / n_cells, SAMPLE_NONZEROS / max(nonzeros, 1))
+    is_cheap = nonzeros < LEAST_SAMPLED_NONZEROS or share * n_cells < LEAST_SAMPLE_CELLS
+    return 0 if is_cheap else share
 
 
 def scan(
@@ -99,13 +95,10 @@ def as_population(job: Job, sample: Sample, atlas: Population) -> Population:
         parts.append(Part(slice(n_cells, n_cells + block.n_cells), HeldBlock(block)))
         n_cells += block.n_cells
     shards, everything = job.distribute(parts), Choice(np.ones(n_cells, bool), atlas.choice.width)
-    statistics = scan(job, shards, everything).statistics
+    statistics, given = scan(job, shards, everything).statistics, sample.given(atlas)
     if partial := atlas.statistics.partial:
-        among_kept = np.cumsum(atlas.choice.kept_n)[sample.cells] - 1
-        statistics = statistics._replace(
-            partial=partial._replace(panel_n=partial.panel_n[among_kept])
-        )
-    return Population(shards, everything, statistics)
+        statistics = statistics._replace(partial=partial._replace(panel_n=given["panel"]))
+    return Population(shards, everything, statistics, given, atlas.view)
 
 
 def _survey(

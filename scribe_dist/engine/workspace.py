@@ -3,33 +3,81 @@
 import pickle
 import threading
 from collections import deque
-from typing import Any
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
+import numpy as np
 from distributed import Worker, get_worker
 from distributed.utils import sync
 
 from scribe_dist.atlas.block import Block
-from scribe_dist.atlas.recipes import Recipe
-from scribe_dist.engine.cache import BlockCache
+from scribe_dist.engine.cache import ArrayCache
+
+SECONDS_FOR_A_PEER = 20
 
 
 class Abandoned(Exception):
     """The task's job has ended, or has moved on to later parameters."""
 
 
+class Kept(NamedTuple):
+    """Where some cells' own values are, as they were fitted under one version."""
+
+    key: str
+    version: int | None
+    worker: str | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.key}-{self.version}"
+
+
 class Workspace:
     def __init__(self, job: str, worker: Worker) -> None:
-        self._job, self._worker = job, worker
-        self.cache = BlockCache(worker.local_directory)
+        self._job, self._worker, self.address = job, worker, worker.address
+        self.cache = ArrayCache(worker.local_directory)
         self._shared: tuple[int, Any] = (-1, None)
+        self._fields: dict[str, list[str]] = {}
+        self._silent_peers: set[str | None] = {None, worker.address}
         self._lock = threading.Lock()
+        worker.handlers["scribe_dist_recall"] = _serve_own
 
-    def blocks(self, key: str, recipe: Recipe, spills: bool) -> list[Block]:
-        blocks = self.cache.get(key)
-        if blocks is None:
-            blocks = list(recipe.blocks())
-            self.cache.put(key, blocks, spills)
-        return blocks
+    def blocks(self, key: str, make: Callable[[], Iterable[Block]], spills: bool) -> list[Block]:
+        if (arrays := self.cache.get(key)) is None:
+            arrays = [array for block in make() for array in block]
+            self.cache.put(key, arrays, spills)
+        n_fields = len(Block._fields)
+        return [Block(*arrays[at : at + n_fields]) for at in range(0, len(arrays), n_fields)]
+
+    def keep(self, kept: Kept, own: dict[str, np.ndarray]) -> None:
+        """The version before stays, for a step that is retried."""
+        assert kept.version is not None
+        for stale in (kept, kept._replace(version=kept.version - 2)):
+            self.cache.drop(stale.name)
+            self._fields.pop(stale.name, None)
+        self._fields[kept.name] = list(own)
+        self.cache.put(kept.name, list(own.values()))
+
+    def recall(self, kept: Kept) -> dict[str, np.ndarray] | None:
+        """They follow a task that has moved, so that only a lost worker can change a result."""
+        if kept.version is None:
+            return None
+        if (own := self.own(kept.name)) is None and kept.worker not in self._silent_peers:
+            handler = self._worker.rpc(kept.worker).scribe_dist_recall
+            asked: dict[str, Any] = {
+                "job": self._job,
+                "name": kept.name,
+                "callback_timeout": SECONDS_FOR_A_PEER,
+            }
+            with suppress(OSError):
+                return pickle.loads(sync(self._worker.loop, handler, **asked))
+            self._silent_peers.add(kept.worker)
+        return own
+
+    def own(self, name: str) -> dict[str, np.ndarray] | None:
+        fields, arrays = self._fields.get(name), self.cache.get(name)
+        return dict(zip(fields, arrays, strict=True)) if fields and arrays else None
 
     def tell(self, action: str, **arguments: Any) -> Any:
         """Call the scheduler's board."""
@@ -62,6 +110,11 @@ def workspace(job: str) -> Workspace:
         if (job, worker.id) not in _OPEN:
             _OPEN[job, worker.id] = Workspace(job, worker)
         return _OPEN[job, worker.id]
+
+
+def _serve_own(job: str, name: str) -> bytes:
+    found = (space.own(name) for key, space in list(_OPEN.items()) if key[0] == job)
+    return pickle.dumps(next(filter(None, found), None))
 
 
 def close_workspaces(job: str) -> None:

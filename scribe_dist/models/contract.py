@@ -12,6 +12,17 @@ Leaf = Any
 """A field of a state: numpy's between steps, and JAX's inside one."""
 
 
+class Quotients(NamedTuple):
+    """Sums over the nonzeros, whose rates are weights @ table.T."""
+
+    by_cell_nk: np.ndarray
+    """(counts / rates) @ table."""
+    log_n: np.ndarray
+    """Each cell's Σ count × log rate, if `logs` was asked for."""
+    by_gene_gk: np.ndarray
+    """(counts / rates).T @ weights, if `genes` was."""
+
+
 class Cells(Protocol):
     """Some cells' counts on a worker's devices, usable only through sparse products."""
 
@@ -19,14 +30,29 @@ class Cells(Protocol):
     def library_size_n(self) -> np.ndarray: ...
 
     @property
-    def panel_n(self) -> np.ndarray:
-        """Each cell's row in the coverage of the statistics: which genes it measured."""
+    def given(self) -> Arrays:
+        """Each cell's `index` in the atlas, its `panel` of measured genes, and what else the
+        model was promised."""
+
+    def held_out(self) -> "Cells":
+        """The other side, where these are the training side of a split."""
+
+    def log_factorials_n(self) -> np.ndarray: ...
 
     def gather(self, table_gk: np.ndarray, first_n: np.ndarray, width: int) -> np.ndarray:
         """Of each row n of counts @ table, the `width` columns from `first_n` on, in float32."""
 
     def scatter(self, weights_nw: np.ndarray, first_n: np.ndarray, n_columns: int) -> np.ndarray:
         """counts.T @ a banded matrix, whose row n holds its weights from column `first_n` on."""
+
+    def sums(self, table_gk: np.ndarray) -> np.ndarray:
+        """counts @ table."""
+
+    def totals(self, weights_nk: np.ndarray) -> np.ndarray:
+        """counts.T @ weights."""
+
+    def quotients(self, table_gk: np.ndarray) -> Callable[..., Quotients]:
+        """A function of (weights_nk, logs=False, genes=False), in float32."""
 
     def map(
         self, step: Callable[..., tuple[Any, Any]], shared: Any, *per_cell: np.ndarray
@@ -46,7 +72,7 @@ class Report(NamedTuple):
 
 class Conclusion(NamedTuple):
     genes: Arrays
-    attrs: dict[str, float]
+    attrs: dict[str, Any]
     shared: Any
     """What the cells' variables need of the global parameters."""
 
@@ -54,19 +80,25 @@ class Conclusion(NamedTuple):
 class Model(Protocol):
     """A few pure functions. The object holds options; all that changes is in a numpy state."""
 
-    def start(self, statistics: Statistics, previous: Any | None) -> Any:
+    @property
+    def max_sampled(self) -> int: ...
+
+    @property
+    def max_passes(self) -> int: ...
+
+    def start(self, statistics: Statistics, previous: Any) -> Any:
         """The state for fitting these cells, warmed by a fit to others if there is one."""
 
     def broadcast(self, state: Any) -> Any:
         """The global parameters in the form that the local step reads."""
 
-    def local_step(self, shared: Any, cells: Cells) -> tuple[Arrays, Arrays]:
-        """Fit the cells' own parameters: a summary that adds over cells, and per-cell values."""
+    def local_step(self, shared: Any, cells: Cells, own: Arrays | None) -> tuple[Arrays, Arrays]:
+        """A summary that adds over cells, and the cells' own values.
+
+        Those come back as `own` in the next round, unless a worker was lost.
+        """
 
     def global_step(self, state: Any, summary: Arrays) -> tuple[Any, Report]: ...
 
     def conclude(self, state: Any, summary: Arrays) -> Conclusion:
         """What is reported of the last global step, which gave `state` from `summary`."""
-
-    def cell_variables(self, shared: Any, per_cell: Arrays) -> Arrays:
-        """What is reported of some cells. It runs on the client, and so without JAX."""

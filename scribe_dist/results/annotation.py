@@ -1,7 +1,9 @@
 """Copy a result's variables into an AnnData, matched by name."""
 
-from typing import TYPE_CHECKING
+import warnings
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -10,23 +12,43 @@ from scribe_dist.errors import InputError
 if TYPE_CHECKING:
     from anndata import AnnData
 
+TABLES = "rate", "intensity", "proportion"
+"""Their intervals would treble the memory, and stay in the result."""
+
 
 def annotate(adata: "AnnData", genes: xr.Dataset, cells: xr.Dataset, prefix: str) -> None:
     cells = _own_file(cells, adata.obs_names)
-    var = _aligned(genes.to_dataframe(), adata.var_names, "gene")
-    obs = _aligned(cells.to_dataframe(), adata.obs_names, "cell")
+    var, obs = _places(genes, "gene", adata.var_names), _places(cells, "cell", adata.obs_names)
     if var is None and obs is None:
         raise InputError(
             "The AnnData shares no gene or cell name with the result: its genes begin with "
             f"{list(adata.var_names[:2])}, and the result's with {list(genes.gene.values[:2])}."
         )
-    for axis, data, frame in [("var", genes, var), ("obs", cells, obs)]:
-        for name, column in {} if frame is None else frame.items():
-            if data[name].dtype == bool and column.dtype == object:  # flags with gaps
-                column = column.astype("boolean")
-            elif data[name].dtype == object:
-                column = column.astype(object).astype("category")
-            getattr(adata, axis)[f"{prefix}{name}"] = column.values
+    for axis, dim, data, places in [("var", "gene", genes, var), ("obs", "cell", cells, obs)]:
+        if places is None:
+            continue
+        for name, variable in data.items():
+            if variable.ndim == 1:
+                getattr(adata, axis)[f"{prefix}{name}"] = _column(variable.values, places)
+            elif name in TABLES:
+                values = variable.transpose(dim, ...).values
+                taken = pd.api.extensions.take(values, places, allow_fill=True)
+                getattr(adata, f"{axis}m")[f"{prefix}{name}"] = taken
+    if obs is not None and "proportion" in cells:
+        is_fitted_n = (obs >= 0) & (cells["excluded"].values[obs] == "")
+        if not is_fitted_n.all():
+            warnings.warn(
+                f"{(~is_fitted_n).sum():,} cells have no programs, and their rows in obsm are NaN. "
+                f'Before a neighbour search, keep adata[adata.obs["{prefix}excluded"] == ""].',
+                stacklevel=3,
+            )
+
+
+def _column(values: np.ndarray, places: np.ndarray) -> Any:
+    column = pd.api.extensions.take(values, places, allow_fill=True)
+    if values.dtype == bool and column.dtype == object:  # flags with gaps
+        return pd.array(column, "boolean")
+    return pd.Categorical(pd.Index(column, object)) if values.dtype == object else column
 
 
 def _own_file(cells: xr.Dataset, names: pd.Index) -> xr.Dataset:
@@ -39,14 +61,16 @@ def _own_file(cells: xr.Dataset, names: pd.Index) -> xr.Dataset:
     return cells.isel(cell=cells["file"].values == owners[0]) if len(owners) == 1 else cells
 
 
-def _aligned(frame: pd.DataFrame, names: pd.Index, what: str) -> pd.DataFrame | None:
-    if len(frame) == len(names) and (frame.index.to_numpy() == names.to_numpy()).all():
-        return frame
-    frame = frame[frame.index.isin(names)]
-    if frame.index.has_duplicates:
+def _places(data: xr.Dataset, what: str, names: pd.Index) -> np.ndarray | None:
+    """Where each name is in the result, or -1."""
+    own = data.indexes[what]
+    if len(own) == len(names) and (own.to_numpy() == names.to_numpy()).all():
+        return np.arange(len(names))
+    shared = np.flatnonzero(own.isin(names))
+    if own[shared].has_duplicates:
         raise InputError(
-            f"The {what} name {frame.index[frame.index.duplicated()][0]!r} is repeated, so it can "
+            f"The {what} name {own[shared][own[shared].duplicated()][0]!r} is repeated, so it can "
             f"be matched only to an AnnData with the same {what}s in the same order. Annotate "
             "that one, or make the names unique before the fit."
         )
-    return frame.reindex(names) if len(frame) else None
+    return np.append(shared, -1)[own[shared].get_indexer(names)] if len(shared) else None

@@ -4,13 +4,16 @@ import html
 import os
 import textwrap
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
 
 from scribe_dist.results import annotation, storage
+from scribe_dist.results.streaming import Piece, collected
+from scribe_dist.results.variables import in_order
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -25,15 +28,27 @@ class Result:
 
     def save(self, out: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write a Zarr store that `load` or `xarray.open_datatree` opens; all of it or nothing."""
-        groups = {name: value for name, value in vars(self).items() if name != "attrs"}
-        storage.write(out, self.kind, groups, self.attrs, overwrite)
+        storage.write(out, self.kind, self._groups(), self.attrs, overwrite)
 
     def annotate(self, adata: "AnnData", prefix: str = "scribe_") -> None:
         """Add each variable to `adata.var` or `adata.obs` as `prefix` + its name, matched by name.
 
-        Genes and cells that the result lacks get missing values.
+        Tables over programs go to `varm` and `obsm`. Genes and cells that the result lacks get
+        missing values.
         """
         annotation.annotate(adata, self.genes, self.cells, prefix)
+
+    def _groups(self) -> dict[str, xr.Dataset]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, xr.Dataset)}
+
+    def _completed(self, pieces: Iterable[Piece], out: Any, overwrite: bool) -> Self:
+        """With the cells' last variables, which go straight to `out` if there is one."""
+        if out is None:
+            self.cells = in_order(collected(self.cells, pieces))
+        else:
+            storage.write(out, self.kind, self._groups(), self.attrs, overwrite, pieces)
+            self.cells = storage.read_group(out, "cells")
+        return self
 
     def _facts(self) -> dict[str, str]:
         attrs, files = self.attrs, self.attrs["files"]
@@ -42,20 +57,30 @@ class Result:
             where = f"{len(files):,} files (see attrs['files'])"
         sizes = self.cells["library_size"].values[self.cells["excluded"].values == ""]
         low, median, high = np.quantile(sizes, [0.05, 0.5, 0.95])
-        total = f", {attrs['total_mrna']:,.0f} in a cell" if attrs["total_mrna"] else ""
-        why = (
-            ""
-            if attrs["scale_reason"] == attrs["organism_reason"]
-            else f": {attrs['scale_reason']}"
-        )
         return {
             "counts": f"{attrs['layer']} in {where}",
             "cells": _tally(self.cells),
             "genes": _tally(self.genes),
             "depth": f"median {median:,.0f} counts, 90% of cells from {low:,.0f} to {high:,.0f}",
-            "organism": f"{attrs['organism'] or 'unknown'}: {attrs['organism_reason']}",
-            "scale": f"{attrs['units']}{total}{why}",
         }
+
+    def _scale_facts(self) -> dict[str, str]:
+        attrs = self.attrs
+        total = f", {attrs['total_mrna']:,.0f} in a cell" if attrs["total_mrna"] else ""
+        is_known = attrs["scale_reason"] == attrs["organism_reason"]
+        return {
+            "organism": f"{attrs['organism'] or 'unknown'}: {attrs['organism_reason']}",
+            "scale": f"{attrs['units']}{total}" + f": {attrs['scale_reason']}" * (not is_known),
+        }
+
+    def _status(self) -> str:
+        passes = self.attrs["passes"]
+        after = f"after {passes} pass{'es' * (passes > 1)} over the cells"
+        return (
+            f"converged {after}"
+            if self.attrs["converged"]
+            else f"NOT CONVERGED {after}: do not rely on it"
+        )
 
     def _rows(self) -> list[tuple[str, str]]:
         contents = [
@@ -63,7 +88,8 @@ class Result:
                 f".{name}",
                 ", ".join(v for v in map(str, data) if not v.endswith(("_lower", "_upper"))),
             )
-            for name, data in [("genes", self.genes), ("cells", self.cells)]
+            for name, data in self._groups().items()
+            if name != "history"
         ]
         return [*self._facts().items(), *contents, *(("note", n) for n in self.attrs["notes"])]
 
@@ -90,39 +116,6 @@ class Result:
         return f"<table><caption><b>scribe-dist {self.kind}</b></caption>{rows}</table>"
 
 
-class Survey(Result):
-    """Library sizes, gene statistics and anchors, from one pass over the counts."""
-
-    kind = "survey"
-
-    def _facts(self) -> dict[str, str]:
-        memory, scratch = (self.attrs[f"fit_{name}_bytes"] / 1e9 for name in ("memory", "scratch"))
-        needs = f"needs about {memory:.1f} GB of memory here, and {scratch:.1f} GB of scratch space"
-        return {**super()._facts(), "a fit": needs}
-
-
-@dataclass(repr=False, eq=False)
-class Fit(Result):
-    """The posterior: each parameter's median, with `NAME_lower` and `NAME_upper` at 95%."""
-
-    history: xr.Dataset
-    kind = "fit"
-
-    def _facts(self) -> dict[str, str]:
-        options, passes = self.attrs["options"], self.attrs["passes"]
-        model = [
-            "negative binomial",
-            "variable capture" if options["variable_capture"] else "no capture",
-            f"{options['priors']['odds_ratio']} phi",
-            *["mean anchor"] * options["expression_anchor"],
-        ]
-        after = f"after {passes} pass{'es' * (passes > 1)} over the cells"
-        status = (
-            "converged {}" if self.attrs["converged"] else "NOT CONVERGED {}: do not rely on it"
-        )
-        return {"status": status.format(after), "model": ", ".join(model), **super()._facts()}
-
-
 def _tally(data: xr.Dataset) -> str:
     reason_n = data["excluded"].values
     reasons = Counter(reason_n[reason_n != ""])
@@ -130,10 +123,3 @@ def _tally(data: xr.Dataset) -> str:
         return f"{len(reason_n):,}"
     counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
     return f"{len(reason_n) - reasons.total():,} of {len(reason_n):,} (excluded: {counts})"
-
-
-def load(path: str | os.PathLike[str]) -> Result:
-    """Open a saved fit or survey."""
-    kinds: dict[str, type[Result]] = {"fit": Fit, "survey": Survey}
-    kind, groups, attrs = storage.read(path, kinds)
-    return kinds[kind](**groups, attrs=attrs)

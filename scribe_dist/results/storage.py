@@ -1,19 +1,26 @@
 """A result on disk: a Zarr v3 store with one group per Dataset, and JSON attributes."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 import zarr
+from zarr.storage import LocalStore
 
 from scribe_dist.destination import KIND, check_destination, staged
 from scribe_dist.errors import InputError
+from scribe_dist.results.streaming import Piece, in_pieces, stream
 from scribe_dist.results.variables import in_order
 
 FORMAT_VERSION = 1
 CHUNK = 2**20
+LOADED_BYTES = 2**25
+"""A table over cells that is larger stays on disk until it is used."""
 
 
 def write(
@@ -22,13 +29,17 @@ def write(
     groups: dict[str, xr.Dataset],
     attrs: dict[str, Any],
     overwrite: bool,
+    pieces: Iterable[Piece] = (),
 ) -> None:
+    """`pieces` are further variables of the cells."""
+    cells = groups["cells"]
+    tables = cells[_tables(cells)]
+    groups = groups | {"cells": cells.drop_vars(tables.data_vars)}
     path = check_destination(out, overwrite, [file["source"] for file in attrs["files"]])
     root = xr.Dataset(attrs={**attrs, KIND: kind, "format_version": FORMAT_VERSION})
     encoding = {
         f"/{group}": {
-            name: {"chunks": tuple(min(size, CHUNK) for size in variable.shape)}
-            for name, variable in data.variables.items()
+            name: {"chunks": _chunks(variable.shape)} for name, variable in data.variables.items()
         }
         for group, data in groups.items()
     }
@@ -38,6 +49,8 @@ def write(
         tree.to_zarr(
             draft, zarr_format=3, consolidated=False, encoding=encoding, write_empty_chunks=True
         )
+        group = zarr.open_group(draft, path="cells", mode="r+")
+        stream(group, cells.sizes["cell"], chain(in_pieces(tables), pieces))
 
 
 def read(
@@ -57,14 +70,52 @@ def read(
     for name, member in root.members(max_depth=None):
         if isinstance(member, zarr.Array) and member.nchunks_initialized < member.nchunks:
             raise InputError(f"Chunks of {name} in {store} are missing. Copy the result again.")
-    with xr.open_datatree(store, engine="zarr", consolidated=False, decode_timedelta=False) as tree:
-        groups = {name: _in_memory(node.to_dataset()) for name, node in tree.children.items()}
-    return kind, groups, attrs
+    return kind, {name: read_group(store, name) for name in root.group_keys()}, attrs
+
+
+def read_group(path: str | os.PathLike[str], name: str) -> xr.Dataset:
+    store: Any = _SameStore(Path(path).expanduser())
+    settings: dict[str, Any] = {"consolidated": False, "decode_timedelta": False, "cache": False}
+    with xr.open_dataset(store, engine="zarr", group=name, **settings) as data:
+        return _in_memory(data)
+
+
+class _SameStore(LocalStore):
+    """Reads that come late must not meet another result at this path, or take no chunk for NaN."""
+
+    def __init__(self, root: Path, *, read_only: bool = True) -> None:
+        super().__init__(root.resolve(), read_only=read_only)
+        self._identity = self._stamp()
+
+    def _stamp(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            status = (self.root / "zarr.json").stat()
+            return status.st_ino, status.st_mtime_ns
+        return None
+
+    async def get(self, *args: Any, **settings: Any) -> Any:
+        if self._stamp() != self._identity:
+            raise InputError(
+                f"{self.root} was moved or replaced, and this result's tables over cells were "
+                "still in it. Open it again with scribe_dist.load."
+            )
+        return await super().get(*args, **settings)
+
+
+def _tables(data: xr.Dataset) -> list[Any]:
+    return [name for name, each in data.items() if "cell" in each.dims and each.ndim > 1]
+
+
+def _chunks(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Whole rows, as many as fit."""
+    row = int(np.prod(shape[1:]))
+    return min(shape[0], max(CHUNK // row, 1)), *shape[1:]
 
 
 def _in_memory(data: xr.Dataset) -> xr.Dataset:
     """Text as Python strings, as a fresh result has it."""
-    data = data.load().drop_encoding()
+    large = [name for name in _tables(data) if data[name].nbytes > LOADED_BYTES]
+    data = data.drop_vars(large).load().assign(data[large]).drop_encoding()
     text = {
         name: var.astype(object) for name, var in data.variables.items() if var.dtype.kind == "T"
     }

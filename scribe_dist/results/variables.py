@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 SCALE = "the scale's units"
-"""Stands for molecules per cell, relative, or counts per cell."""
+"""Stands for the result's own units, such as molecules per cell."""
 ASSUMED_TOTAL = "It scales with the total mRNA assumed per cell."
 
 VARIABLES = {
@@ -39,8 +39,22 @@ VARIABLES = {
     "capture_odds": ("1", "Molecules missed per molecule captured, exp(eta) - 1."),
     "library_size": ("counts", "The sum of the cell's mRNA counts in the matrix."),
     "pooled_counts": ("counts", "The cell's counts in genes that were cut from the matrix."),
+    "matched_counts": ("counts", "The cell's counts in the genes that were fitted."),
     "n_genes": ("genes", "The number of genes with a count in the cell."),
     "saturated": ("1", "The cell has more counts than total_mrna, and its capture is held at 1."),
+    "rate": ("1", "The gene's share of the program's counts: each program sums to 1."),
+    "program_counts": ("counts", "The part of the gene's counts that the program accounts for."),
+    "multiplier": ("1", "What the dataset multiplies the gene's rate by, in every program."),
+    "intensity": (SCALE, "The program's expected count in the cell, per unit of exposure."),
+    "proportion": ("1", "The program's share of the cell's intensity: the weight that LDA gives."),
+    "log_likelihood": ("nats", "The log probability of the cell's counts, given their total."),
+    "exposure": ("1", "What multiplies the cell's intensities to give its expected counts."),
+    "dataset": ("1", "The cell's level of dataset_key."),
+    "share": ("1", "The program's share of all the counts."),
+    "scale": ("1", "The sum of the program's fitted beta, which rate has been divided by."),
+    "score": ("nats", "Held-out log likelihood per UMI over the mean profile's, over restarts."),
+    "restart_score": ("nats", "The held-out score of each restart."),
+    "stability": ("1", "Mean correlation of a program with its matches in the other restarts."),
     "gene_id": ("1", "The gene's identifier, without its version."),
     "symbol": ("1", "The gene's symbol."),
     "file": ("1", "The file that the cell came from."),
@@ -49,17 +63,26 @@ VARIABLES = {
         "nats",
         "Evidence lower bound, up to a constant; a sample's is scaled to the atlas.",
     ),
-    "movement": ("1", "How far the genes moved in the round, in tolerances."),
+    "movement": ("1", "How far the fit moved in the round, in tolerances."),
     "n_workers": ("workers", "The number of workers that took part in the round."),
     "seconds": ("s", "The round's wall time."),
 }
 
 
-def table(dim: str, labels: pd.Index, columns: Mapping[str, np.ndarray], units: str) -> xr.Dataset:
-    """A Dataset over one dimension, with every variable described."""
+Columns = Mapping[str, np.ndarray | xr.Variable]
+
+
+def table(dim: str, labels: pd.Index, columns: Columns, units: str = "") -> xr.Dataset:
+    """A Dataset with every variable described. A plain array lies along `dim`."""
     values = labels.to_numpy(object if labels.dtype.kind == "O" else None)
-    variables = {name: (dim, column, _describe(name, units)) for name, column in columns.items()}
-    return in_order(xr.Dataset(variables, coords={dim: values}))
+    return in_order(xr.Dataset(described(dim, columns, units), coords={dim: values}))
+
+
+def described(dim: str, columns: Columns, units: str) -> dict[str, xr.Variable]:
+    return {
+        name: xr.Variable(getattr(each, "dims", dim), each, _describe(name, units))
+        for name, each in columns.items()
+    }
 
 
 def in_order(data: xr.Dataset) -> xr.Dataset:

@@ -16,6 +16,7 @@ from scribe_dist.models.lattice import STENCIL
 from scribe_dist.models.nb import capture, genes, likelihood, overdispersion, posterior
 from scribe_dist.models.nb.hierarchy import Hyper, Priors
 from scribe_dist.models.nb.likelihood import Gaussian, Summary
+from scribe_dist.models.padding import padded
 
 LEAST_ANCHORED_COUNTS = 10
 SETTLED_SD, SETTLED_CHANGE, SETTLED_SHARE = 0.05, 0.001, 0.99
@@ -25,6 +26,15 @@ GENE_TOLERANCE, MOST_ITERATIONS = 0.005, 200
 """How near its optimum, in posterior sd, a global step brings every gene."""
 FINAL_TOLERANCE, MOST_FINAL_ITERATIONS = 2e-5, 60
 """And the last one. Rounding changes the path to the optimum, and must not show in the result."""
+
+Tables = tuple[np.ndarray, np.ndarray] | None
+
+
+class Settled(NamedTuple):
+    tables: Tables
+    shift: float
+    """How far the common scale has moved since the cells were last fitted."""
+    shift_variance: float
 
 
 class State(NamedTuple):
@@ -51,6 +61,8 @@ class NegativeBinomial:
     anchor_sigma: float | None
     share_p: np.ndarray
     """The part of a cell's mRNA that each panel measures."""
+    max_sampled = 15
+    max_passes = 50
 
     @classmethod
     def for_atlas(
@@ -67,8 +79,8 @@ class NegativeBinomial:
 
     def start(self, statistics: Statistics, previous: State | None) -> State:
         histogram = statistics.histogram_gk
-        total_g = _padded(statistics.total_counts_g.astype(float))
-        anchor_g = _padded(mean_anchors(statistics, self.scale)[0], mode="minimum")
+        total_g = padded(statistics.total_counts_g.astype(float))
+        anchor_g = padded(mean_anchors(statistics, self.scale)[0], mode="minimum")
         priors = Priors(
             observed_g=total_g > 0,
             anchored_g=(total_g >= LEAST_ANCHORED_COUNTS) & (self.anchor_sigma is not None),
@@ -79,26 +91,29 @@ class NegativeBinomial:
             shift_mean=0.0,
         )
         q, hyper = self._by_moments(statistics, priors) if previous is None else previous[1:3]
-        rungs_ig = _padded(likelihood.rungs_on_lattice(histogram, self.log_rung_i))
+        rungs_ig = padded(likelihood.rungs_on_lattice(histogram, self.log_rung_i))
         log_factorials = histogram.data @ gammaln(histogram.indices + 1.0)
-        of_counts = total_g, _padded(statistics.coverage.measured_pg, "edge"), rungs_ig
+        of_counts = total_g, padded(statistics.coverage.measured_pg, "edge"), rungs_ig
         return State(
             histogram.shape[0], q, hyper, priors, *of_counts, log_factorials, Trail(), None
         )
 
-    def broadcast(self, state: State) -> tuple[np.ndarray, np.ndarray] | None:
+    def broadcast(self, state: State) -> Tables:
+        return self.tables(state.q, state.priors.observed_g, state.measured_pg[:, : state.n_genes])
+
+    def tables(self, q: Gaussian, observed_g: np.ndarray, measured_pg: np.ndarray) -> Tables:
+        """What cells need of the genes: the terms of each count, and of a cell with none."""
         if not self.scale.sigma:
             return None
-        tables = genes.cell_tables(state.q, state.priors.observed_g, self.log_capture_j)
-        table_gj, exposure_gj = jax.device_get(tables)
-        return table_gj[: state.n_genes], state.measured_pg @ exposure_gj
+        tables = jax.device_get(genes.cell_tables(q, observed_g, self.log_capture_j))
+        table_gj, exposure_gj = (table[: measured_pg.shape[1]] for table in tables)
+        return table_gj, measured_pg @ exposure_gj
 
-    def local_step(self, shared: Any, cells: Cells) -> tuple[Arrays, Arrays]:
-        nodes_j, library_size_n = self.log_capture_j, cells.library_size_n.astype(float)
+    def local_step(self, shared: Any, cells: Cells, own: Arrays | None) -> tuple[Arrays, Arrays]:
+        panel_n = cells.given["panel"]
+        nodes_j, library_size_n = self.log_capture_j, np.maximum(cells.library_size_n, 1.0)
         # A total of one molecule saturates every cell, which is the model without capture.
-        centre_n = np.log(
-            library_size_n / self.share_p[cells.panel_n] / (self.scale.total_mrna or 1)
-        )
+        centre_n = np.log(library_size_n / self.share_p[panel_n] / (self.scale.total_mrna or 1))
         # A saturated cell is held at ν = 1, and has no say in the common scale.
         held_n = (centre_n > 0) | (shared is None)
         held_x = np.minimum(centre_n[held_n], 0)
@@ -113,7 +128,7 @@ class NegativeBinomial:
                 capture.Shared(self.scale.sigma, nodes_j, exposure_pj),
                 library_size_n,
                 centre_n,
-                cells.panel_n,
+                panel_n,
                 window_n,
                 cells.gather(table_gj, window_n, capture.WINDOW),
             )
@@ -121,7 +136,7 @@ class NegativeBinomial:
         first_n[held_n], weights_ns[held_n] = lattice.stencil(held_x, nodes_j)
         per_cell["log_capture"][held_n] = held_x[:, None]
         cells_pj = np.zeros((len(self.share_p), len(nodes_j)))
-        slots_ns = (cells.panel_n * len(nodes_j) + first_n)[:, None] + np.arange(STENCIL)
+        slots_ns = (panel_n * len(nodes_j) + first_n)[:, None] + np.arange(STENCIL)
         cells_pj.flat = np.bincount(slots_ns.ravel(), weights_ns.ravel(), cells_pj.size)
         summary = {
             "counts_gj": cells.scatter(weights_ns, first_n, len(nodes_j)),
@@ -169,14 +184,17 @@ class NegativeBinomial:
             log_phi_3g, prior_2 = jax.device_get(overdispersion.integrate(*inputs, optimum.shift))
             location, spread = prior_2[0], np.exp(prior_2[1])
         variables = posterior.gene_variables(optimum, log_phi_3g)
+        tables = self.broadcast(state._replace(q=optimum.q))
         return Conclusion(
             {name: values[: state.n_genes] for name, values in variables.items()},
             {"log_phi_mean": float(location), "log_phi_sd": float(spread)},
-            (float(optimum.shift), float(optimum.shift_variance)),
+            Settled(tables, float(optimum.shift), float(optimum.shift_variance)),
         )
 
-    def cell_variables(self, shared: tuple[float, float], per_cell: Arrays) -> Arrays:
-        return posterior.cell_variables(per_cell["log_capture"], *shared)
+    def cell_variables(self, shared: Settled, cells: Cells, own: Arrays | None) -> Arrays:
+        shift = shared.shift if own else 0.0
+        own = own or self.local_step(shared.tables, cells, None)[1]
+        return posterior.cell_variables(own["log_capture"], shift, shared.shift_variance)
 
     def _priors(self, state: State, summary: Arrays) -> Priors:
         """With what the free cells' capture prior says of the common scale."""
@@ -189,7 +207,7 @@ class NegativeBinomial:
 
     def _whole(self, state: State, summary: Arrays) -> Summary:
         """The round's summary, joined with the survey's histogram of the same cells."""
-        counts_jg = _padded(summary["counts_gj"].T)
+        counts_jg = padded(summary["counts_gj"].T)
         # The basis sums to 1, so this removes the rounding of float32 sums from each gene's total.
         counts_jg *= state.total_g / np.maximum(counts_jg.sum(axis=0), 0.5)
         of_counts = state.total_g, state.rungs_ig, self.log_rung_i
@@ -198,10 +216,10 @@ class NegativeBinomial:
 
     def _by_moments(self, statistics: Statistics, priors: Priors) -> tuple[Gaussian, Hyper]:
         capture_n = self.scale.capture(statistics)
-        total_g = _padded(statistics.total_counts_g)
-        n_cells_g = _padded(statistics.n_measuring_g, "edge")
+        total_g = padded(statistics.total_counts_g)
+        n_cells_g = padded(statistics.n_measuring_g, "edge")
         mean_g = (total_g + 0.5) / n_cells_g
-        excess_g = (_padded(statistics.variance_g) - mean_g) / mean_g**2
+        excess_g = (padded(statistics.variance_g) - mean_g) / mean_g**2
         inverse_r_g = (1 + excess_g) * capture_n.mean() ** 2 / np.mean(capture_n**2) - 1
         log_mu_g = np.asarray(priors.log_anchor_g)
         log_phi_g = -np.log(inverse_r_g.clip(0.02, 1e4)) - log_mu_g
@@ -215,10 +233,3 @@ class NegativeBinomial:
         observed = log_mu_g[priors.observed_g]
         hyper = Hyper(np.array([observed.mean(), centre, 0]), np.log([observed.std() + 0.2, 1]))
         return Gaussian(np.array([log_mu_g, log_phi_g]), covariance_22g), hyper
-
-
-def _padded(array: np.ndarray, mode: Any = "constant") -> np.ndarray:
-    """Lengthen the genes' axis to one of four sizes per doubling, so compiled code is reused."""
-    n_genes = array.shape[-1]
-    step = max(512, 2 ** (n_genes.bit_length() - 3))
-    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -n_genes % step)], mode=mode)

@@ -1,0 +1,72 @@
+"""Choose the number of programs: all runs share their passes over four fifths of the UMIs."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from scribe_dist.engine.population import Population
+from scribe_dist.engine.rounds import Rounds
+from scribe_dist.errors import InputError
+from scribe_dist.models.poisson.consensus import consensus, matched
+from scribe_dist.models.poisson.model import Factorization, Guess
+from scribe_dist.models.poisson.prediction import held_out_sums
+from scribe_dist.models.together import Member, Together
+from scribe_dist.results.variables import table
+
+
+class Sweep(NamedTuple):
+    table: xr.Dataset
+    consensus: Guess
+    """Of the restarts with the best number of programs."""
+    others: list[Guess]
+    """Those restarts, but for the best, which the consensus leans on."""
+    has_converged: bool
+
+    def stability(self, counts_gk: np.ndarray) -> np.ndarray:
+        return _stability(counts_gk, self.others)
+
+
+def run_sweep(
+    rounds: Rounds,
+    model: Factorization,
+    training: Population,
+    samples: list[Population],
+    starts: list[Guess],
+    sizes: list[int],
+) -> Sweep:
+    """`starts` has each size's restarts in a row."""
+    trial = Together(replace(model, is_trial=True))
+    outcome = rounds.fit(trial, training, samples, [Member(start) for start in starts])
+    runs = outcome.conclusion.shared
+    parts = rounds.over_cells(
+        held_out_sums, [run.shared for run in runs], training, "held-out score"
+    )
+    sums = [found for _, found in sorted(parts, key=lambda part: part[0].start)]
+    if not (n_umis := sum(each["umis"] for each in sums)):
+        raise InputError(
+            "There are too few counts to hold any out. Give one n_programs, with no restarts."
+        )
+    score_kr = (np.sum([each["gain_r"] for each in sums], axis=0) / n_umis).reshape(len(sizes), -1)
+    n_restarts = score_kr.shape[1]
+    ranked = [
+        [runs[size * n_restarts + restart].attrs["guess"] for restart in np.argsort(-score_r)]
+        for size, score_r in enumerate(score_kr)
+    ]
+    columns: dict[str, Any] = {
+        "score": score_kr.mean(axis=1),
+        "restart_score": xr.Variable(("n_programs", "restart"), score_kr),
+    }
+    if n_restarts > 1:
+        means = [_stability(best.evidence.counts_gk, others).mean() for best, *others in ranked]
+        columns["stability"] = np.array(means)
+    best, *others = ranked[columns["score"].argmax()]
+    scores = table("n_programs", pd.Index(sizes), columns)
+    return Sweep(scores, consensus(best, others), others, outcome.converged)
+
+
+def _stability(counts_gk: np.ndarray, others: list[Guess]) -> np.ndarray:
+    theirs = (other.evidence.counts_gk[: len(counts_gk)] for other in others)
+    return np.mean([matched(counts_gk, each)[1] for each in theirs], axis=0)
