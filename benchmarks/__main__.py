@@ -3,28 +3,25 @@
 import argparse
 import tempfile
 from functools import partial
+from itertools import chain, product
 from pathlib import Path
 
 import anndata
 import zarr
 
 import scribe_dist
+from benchmarks import programs
 from benchmarks.atlases import CAPTURE_FOR_NONZEROS, in_every_layout, simulated, tiny
-from benchmarks.measure import median_runs, print_table, run
+from benchmarks.measure import median_runs, print_table, run, timed_inside
 
 ROOT = Path(__file__).resolve().parent.parent
 PBMC = ROOT.parent / "shared" / "data" / "real" / "pbmc_facs.h5ad"
-TABLES = ["fit", "real", "survey"]
+TABLES = ["fit", "real", "survey", "peers", "programs"]
 
 
 def fit(store, out, **variables):
     flags = "--organism", "human", "--no-progress", "--overwrite", "--out", out
     return run("-m", "scribe_dist", "fit", store, *flags, **variables)
-
-
-def timed_inside(module, *arguments):
-    done = run("-m", f"benchmarks.{module}", *arguments)
-    return done._replace(seconds=float(done.output))
 
 
 def against_a_read(data, out, n_cells, nonzeros, repeats):
@@ -96,18 +93,27 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "fit.zarr")
-        if "fit" in options.tables:
-            rows = (
-                against_a_read(options.data, out, n_cells, nonzeros, options.repeats)
-                for nonzeros in CAPTURE_FOR_NONZEROS
-                for n_cells in (options.cells // 10, options.cells)
-            )
-            print_table("A fit against a plain read", rows)
+        atlases = list(product(CAPTURE_FOR_NONZEROS, (options.cells // 10, options.cells)))
+        for table, what, measure in [
+            ("fit", "A fit", against_a_read),
+            ("programs", "32 programs", programs.against_a_read),
+        ]:
+            if table in options.tables:
+                rows = (
+                    measure(options.data, out, n, nonzeros, options.repeats)
+                    for nonzeros, n in atlases
+                )
+                print_table(f"{what} against a plain read", rows)
+        if not PBMC.exists():
+            print("\nNo table of real counts: they are not in ../shared/data/real.")
         if "real" in options.tables and PBMC.exists():
             rows = against_dense_svi(Path(folder), out, options.repeats)
             print_table("A real sample against dense SVI", rows)
-        elif "real" in options.tables:
-            print("\nSkipped the real sample: pbmc_facs is not in ../shared/data/real.")
+        if "peers" in options.tables and PBMC.exists():
+            curves = (
+                programs.curves(Path(folder), name, options.repeats) for name in programs.REAL_SETS
+            )
+            print_table("Programs against their peers", chain.from_iterable(curves))
     if "survey" in options.tables:
         print_table(
             "The survey of each layout", surveys(options.data, options.cells, options.repeats)

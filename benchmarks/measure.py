@@ -22,6 +22,12 @@ def run(*arguments, **variables):
     return Run(*json.loads(subprocess.check_output(command, env=os.environ | variables)))
 
 
+def timed_inside(module, *arguments):
+    """A module of this folder, which prints the seconds of its work alone."""
+    done = run("-m", f"benchmarks.{module}", *arguments)
+    return done._replace(seconds=float(done.output))
+
+
 def median_runs(repeats, **jobs):
     """Take turns, so that a busy moment hits all jobs alike; the first turn only warms caches."""
     turns = [{name: job() for name, job in jobs.items()} for _ in range(repeats + 1)][1:]

@@ -8,6 +8,7 @@ from hypothesis import settings
 import scribe_dist
 from scribe_dist.engine.jax_scope import jax_scope
 from tests.helpers import HUMAN, ROOT, fit, read_real, write_store
+from tests.programs import factorize
 
 # Compiled code is cached beside the tests, not among the user's files.
 os.environ["XDG_CACHE_HOME"] = str(ROOT / ".pytest_cache" / "compiled")
@@ -58,3 +59,20 @@ def small_blocks():
 def float64():
     with jax_scope():
         yield
+
+
+@pytest.fixture(scope="session")
+def planted_store(tmp_path_factory):
+    """Counts of four planted programs. Tests must not change it."""
+    path = tmp_path_factory.mktemp("planted") / "atlas.zarr"
+    return scribe_dist.simulate_programs(path, 900, 400, 4, progress=False)
+
+
+@pytest.fixture
+def planted(planted_store):
+    return anndata.read_zarr(planted_store)
+
+
+@pytest.fixture(scope="session")
+def programs(planted_store):
+    return factorize(planted_store, 4)

@@ -1,16 +1,19 @@
 """Packed blocks, their statistics and their sparse products, against dense numpy."""
 
+import dask
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from scipy.special import gammaln
 
 from scribe_dist.anchors.statistics import Accumulator, summarize
 from scribe_dist.atlas.block import Block
 from scribe_dist.atlas.checks import MAX_COUNT, Rows
 from scribe_dist.atlas.intake import to_block
 from scribe_dist.engine.cache import ArrayCache
+from scribe_dist.engine.devices import DeviceCells
 from scribe_dist.engine.kernels.cpu import NumbaKernels
 from scribe_dist.engine.kernels.xla import XlaKernels
 
@@ -86,6 +89,25 @@ def test_banded_products_equal_dense_ones(backend, rows, seed):
     np.put_along_axis(banded_nk, first_n[:, None] + np.arange(8), weights_nw, axis=1)
     product = kernels.scatter(weights_nw, first_n, 24)
     np.testing.assert_allclose(product, dense.T @ banded_nk, rtol=1e-5)
+
+
+@pytest.mark.parametrize("backend", ["numba", "xla"])
+@given(UNTIDY_ROWS, st.integers(0, 100))
+def test_quotient_products_equal_dense_ones(backend, rows, seed):
+    rng = np.random.default_rng(seed)
+    block, dense = block_and_dense([*rows, [(g, 1 + g % 70) for g in range(0, 5 * seed, 2)]])
+    with dask.config.set({"scribe-dist.kernels": backend}):
+        cells = DeviceCells([block, block], N_GENES, {})
+    dense = np.tile(dense, (2, 1))
+    weights_nk, table_gk = (rng.lognormal(0, 2, (size, 11)) for size in dense.shape)
+    rates_ng, products = weights_nk @ table_gk.T, cells.quotients(table_gk)
+    found = products(weights_nk, logs=True, genes=True)
+    np.testing.assert_allclose(found.by_cell_nk, dense / rates_ng @ table_gk, rtol=1e-5)
+    np.testing.assert_allclose(found.by_gene_gk, (dense / rates_ng).T @ weights_nk, rtol=1e-5)
+    error_n = np.abs(found.log_n - (dense * np.log(rates_ng)).sum(axis=1))
+    assert (error_n <= 5e-6 * dense.sum(axis=1)).all()
+    np.testing.assert_array_equal(products(weights_nk).by_cell_nk, found.by_cell_nk)
+    np.testing.assert_allclose(cells.log_factorials_n(), gammaln(dense + 1).sum(axis=1))
 
 
 @pytest.mark.parametrize("memory_bytes", [0, 10**6])

@@ -8,6 +8,7 @@ import pytest
 import scribe_dist
 from scribe_dist.cli import main
 from tests.helpers import assert_same_fit, fit
+from tests.programs import factorize
 
 
 def test_help_imports_nothing_heavy():
@@ -44,6 +45,37 @@ def test_the_options_reach_the_fit(tmp_path, store, capsys):
     assert_same_fit(saved, expected, rtol=1e-9)
     assert saved.attrs["options"] == expected.attrs["options"]
     assert capsys.readouterr().err == ""
+
+
+def test_the_options_reach_the_factorization(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert (
+        main(["simulate", "a.zarr", "--n-programs", "4", "--n-cells", "300", "--n-genes", "400"])
+        == 0
+    )
+    flags = (
+        "--n-programs 3 4 --restarts 2 --exposure library_size --theta-prior 0.4 "
+        "--beta-prior 1 400 --tolerance 1e-4 --max-passes 99 --seed 2 "
+        "--plot sweep.png --out programs.zarr"
+    )
+    assert main(["factorize", "a.zarr", *flags.split()]) == 0
+    assert re.search(
+        r"K = 4 +held-out score 0\.\d+, stability 1.00 \(the best\)", capsys.readouterr().out
+    )
+    assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
+    options = {
+        "restarts": 2,
+        "exposure": "library_size",
+        "tolerance": 1e-4,
+        "max_passes": 99,
+        "seed": 2,
+    }
+    expected = factorize("a.zarr", [3, 4], priors={"theta": 0.4, "beta": (1, 400)}, **options)
+    saved = scribe_dist.load("programs.zarr")
+    np.testing.assert_array_equal(saved.cells.intensity, expected.cells.intensity)
+    assert saved.attrs["options"] == expected.attrs["options"]
+    assert main(["factorize", "a.zarr", *flags.split()[:-2]]) == 2
+    assert "sweep.png exists" in capsys.readouterr().err
 
 
 def test_files_cells_and_genes_on_the_command_line(tmp_path, adata, monkeypatch, capsys):
@@ -83,6 +115,9 @@ def test_files_cells_and_genes_on_the_command_line(tmp_path, adata, monkeypatch,
         ("survey a.zarr --min-counts many", "invalid int"),
         ("survey a.zarr --genes @absent.txt", "Cannot read absent.txt"),
         ("survey a.zarr --storage-options anon", "NAME=VALUE"),
+        ("factorize a.zarr", "required: --n-programs"),
+        ("factorize a.zarr --n-programs 4 --plot a.png", "shows a sweep"),
+        ("simulate a.zarr --n-programs 4 --n-types 2", "another model"),
         ("simulate a.zarr --n-cells 0", "at least 1"),
     ],
 )

@@ -1,9 +1,12 @@
 """Real Dask processes, started by the recipe in cluster/."""
 
+import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import cycle
 
 import dask
 import numpy as np
@@ -14,6 +17,7 @@ from distributed import Client
 from scribe_dist import InputError
 from scribe_dist.engine import scan
 from scribe_dist.engine.job import Job
+from scribe_dist.engine.rounds import Rounds
 from tests.helpers import (
     HUMAN,
     ROOT,
@@ -27,8 +31,13 @@ from tests.helpers import (
     write_store,
     write_zip,
 )
+from tests.programs import factorize, paired
 
 BLOCKS = {"scribe-dist.block-nonzeros": 20_000}
+
+
+def use_kernels(kernels):
+    dask.config.set({"scribe-dist.kernels": kernels})
 
 
 @pytest.fixture(scope="module")
@@ -80,17 +89,37 @@ def test_three_workers_with_two_devices_agree_with_one(client, store, monkeypatc
 
 
 def test_the_accelerators_kernels_agree_over_two_devices(client, store, fitted):
-    def use(kernels):
-        dask.config.set({"scribe-dist.kernels": kernels})
-
-    client.run(use, "xla")
+    client.run(use_kernels, "xla")
     try:
         result = fit(store, priors=HUMAN, client=client)
     finally:
-        client.run(use, "numba")
+        client.run(use_kernels, "numba")
     np.testing.assert_allclose(result.genes.mu, fitted.genes.mu, rtol=1e-4)
     np.testing.assert_allclose(result.cells.capture, fitted.cells.capture, rtol=1e-4)
     assert distance_in_sd(result.genes, fitted.genes, "phi").max() < 0.01
+
+
+def test_one_seed_gives_the_same_programs_on_three_workers_even_as_tasks_move(
+    client, planted_store, monkeypatch
+):
+    workers, submit = cycle(client.nthreads()), Job._submit
+    with dask.config.set(BLOCKS):
+        alone = factorize(planted_store, 4, restarts=2)
+        monkeypatch.setattr(Job, "_submit", lambda *call: submit(*call[:4], next(workers)))
+        together = factorize(planted_store, 4, restarts=2, client=client)
+    assert together.history.n_workers[-1] == 3
+    np.testing.assert_allclose(together.sweep.score, alone.sweep.score, rtol=1e-6)
+    np.testing.assert_allclose(together.genes.rate, alone.genes.rate, rtol=1e-4)
+    np.testing.assert_allclose(together.cells.proportion, alone.cells.proportion, atol=1e-5)
+
+
+def test_the_accelerators_kernels_find_the_same_programs(client, planted_store, programs):
+    client.run(use_kernels, "xla")
+    try:
+        found = factorize(planted_store, 4, client=client)
+    finally:
+        client.run(use_kernels, "numba")
+    assert paired(found.genes.rate.values, programs.genes.rate.values)[1].min() > 0.9999
 
 
 def test_two_fits_share_a_cluster(client, store, adata):
@@ -146,6 +175,27 @@ def test_the_scheduler_runs_no_model_code(client, adata):
     fit(adata, client=client)
     loaded = client.run_on_scheduler(lambda: list(sys.modules))
     assert not {"jax", "numba", "anndata", "zarr"} & set(loaded)
+
+
+def test_the_programs_outlive_a_worker_that_is_killed(client, planted_store, programs, monkeypatch):
+    pids, one_round, done = client.run(os.getpid), Rounds._round, []
+
+    def with_a_death(*call, **settings):
+        done.append(one_round(*call, **settings))
+        if len(done) == 3:
+            os.kill(next(iter(pids.values())), signal.SIGKILL)
+        return done[-1]
+
+    monkeypatch.setattr(Rounds, "_round", with_a_death)
+    with dask.config.set(BLOCKS):
+        found = factorize(planted_store, 4, client=client)
+    assert found.attrs["converged"]
+    assert [each.n_workers for each in done[2:4]] == [3, 2]
+    assert paired(found.genes.rate.values, programs.genes.rate.values)[1].min() > 0.999
+    assert (
+        paired(found.cells.proportion.values.T, programs.cells.proportion.values.T)[1].min() > 0.999
+    )
+    client.wait_for_workers(3, timeout=120)  # its successor clears its scratch folder
 
 
 def test_the_recipe_listens_on_loopback_only(cluster):

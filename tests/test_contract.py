@@ -8,14 +8,30 @@ import pytest
 
 from scribe_dist.anchors.scale import Scale
 from scribe_dist.models.nb.model import NegativeBinomial
+from scribe_dist.models.poisson import prediction
+from scribe_dist.models.poisson.factors import Prior
+from scribe_dist.models.poisson.genes import Layout, Priors
+from scribe_dist.models.poisson.model import Factorization
+from scribe_dist.models.poisson.start import guesses
 from tests.steps import cells_of, statistics_of
 
 pytestmark = pytest.mark.usefixtures("float64")
 
 
 def negative_binomial(total_mrna=200_000, sigma=0.5, shared_phi=False, anchor_sigma=None):
-    scale = Scale(total_mrna, sigma, "", None, "")
-    return lambda counts: NegativeBinomial.for_atlas(counts, scale, shared_phi, anchor_sigma)
+    def make(counts):
+        scale = Scale(total_mrna, sigma, "", None, "")
+        model = NegativeBinomial.for_atlas(statistics_of(counts), scale, shared_phi, anchor_sigma)
+        return model, None, model.cell_variables
+
+    return make
+
+
+def factorization(counts):
+    layout = Layout(np.ones((counts.shape[1], 1), bool), np.zeros(1, int))
+    priors = Priors(Prior(0.5, 0, True), Prior(1, 0, True), Prior(4, 4, False))
+    (guess,) = guesses(layout, priors, [(3, 0)], 0, cells_of(counts))
+    return Factorization(counts.shape[1], 100), guess, prediction.cell_variables
 
 
 MODELS = {
@@ -24,38 +40,39 @@ MODELS = {
     "nb, shared phi": negative_binomial(shared_phi=True),
     "nb, fixed capture": negative_binomial(sigma=0.0),
     "nb, no capture": negative_binomial(total_mrna=None, sigma=0.0),
+    "poisson factorization": factorization,
 }
 
 
 @pytest.fixture(params=MODELS)
 def started(request, adata):
-    statistics = statistics_of(adata.X)
-    model = MODELS[request.param](statistics)
-    return model, model.start(statistics, None)
+    model, previous, cell_variables = MODELS[request.param](adata.X)
+    return model, model.start(statistics_of(adata.X), previous), cell_variables
 
 
 def test_a_summary_adds_over_any_split_of_the_cells(started, adata):
-    model, state = started
+    model, state, _ = started
     shared = model.broadcast(state)
-    whole, per_cell = model.local_step(shared, cells_of(adata.X))
+    whole, own = model.local_step(shared, cells_of(adata.X), None)
     splits = np.split(np.arange(adata.n_obs), [1, 700])
     summaries, pieces = zip(
-        *(model.local_step(shared, cells_of(adata.X[rows])) for rows in splits), strict=True
+        *(model.local_step(shared, cells_of(adata.X[rows], rows), None) for rows in splits),
+        strict=True,
     )
     for name, value in whole.items():
         added = sum(summary[name] for summary in summaries)
         assert np.shape(summaries[0][name]) == np.shape(value)
         np.testing.assert_allclose(added, value, atol=1e-5 * np.abs(value).max(), err_msg=name)
-    for name, value in per_cell.items():
+    for name, value in own.items():
         np.testing.assert_allclose(np.concatenate([piece[name] for piece in pieces]), value)
 
 
 def test_steps_are_pure_and_their_state_travels(started, adata):
-    model, state = started
+    model, state, _ = started
     saved = pickle.dumps((model, state))
 
     def one_round(model, state):
-        summary = model.local_step(model.broadcast(state), cells_of(adata.X))[0]
+        summary = model.local_step(model.broadcast(state), cells_of(adata.X), None)[0]
         return jax.tree.leaves(model.global_step(state, summary))
 
     first = one_round(model, state)
@@ -65,20 +82,24 @@ def test_steps_are_pure_and_their_state_travels(started, adata):
 
 
 def test_rounds_climb_and_settle_on_a_proper_posterior(started, adata):
-    model, state = started
-    cells, reports = cells_of(adata.X), []
-    while len(reports) < 12 and (not reports or reports[-1].movement > 1):
-        summary, per_cell = model.local_step(model.broadcast(state), cells)
+    model, state, cell_variables = started
+    cells, own, reports = cells_of(adata.X), None, []
+    limit = 12 if isinstance(model, NegativeBinomial) else model.max_passes
+    while len(reports) < limit and (not reports or reports[-1].movement > 1):
+        summary, own = model.local_step(model.broadcast(state), cells, own)
         state, report = model.global_step(state, summary)
         reports.append(report)
     assert reports[-1].movement <= 1
     assert np.diff([report.elbo for report in reports]).min(initial=0) > -1
 
     genes, _, shared = model.conclude(state, summary)
-    per_cell = model.cell_variables(shared, per_cell)
-    for variables, length in [(genes, adata.n_vars), (per_cell, adata.n_obs)]:
+    kept, lost = (cell_variables(shared, cells, each) for each in (own, None))
+    for variables, axis, length in [(genes, -1, adata.n_vars), (kept, 0, adata.n_obs)]:
         for name, values in variables.items():
-            assert values.shape == (length,)
+            assert values.shape[axis] == length
             assert np.isfinite(values).all()
             assert (variables.get(f"{name}_lower", values) <= values).all()
             assert (values <= variables.get(f"{name}_upper", values)).all()
+    for name in (name for name in kept if f"{name}_lower" in kept):
+        is_inside = (kept[f"{name}_lower"] <= lost[name]) & (lost[name] <= kept[f"{name}_upper"])
+        assert is_inside.mean() > 0.99, name

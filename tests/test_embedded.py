@@ -13,7 +13,7 @@ from tests.helpers import HUMAN, assert_same_fit, fit
 
 UNGUARDED_SCRIPT = """
 import copy, gc, logging, os, signal, sys, threading, warnings
-import dask, distributed, jax, numpy, psutil, zarr
+import dask, distributed, jax, numpy, psutil, scipy.linalg, threadpoolctl, zarr
 from scribe_dist import fit_zarr
 
 def listening():
@@ -25,6 +25,7 @@ def settings():
         "dask": copy.deepcopy(dask.config.config),
         "zarr": copy.deepcopy(zarr.config.config),
         "numpy": numpy.geterr(),
+        "threads": {pool["num_threads"] for pool in threadpoolctl.threadpool_info()},
         "gc": (gc.get_threshold(), list(gc.callbacks)),
         "logging": [
             (log.level, [handler.level for handler in log.handlers])

@@ -105,9 +105,11 @@ class _Surveyor:
             size_n, per_cell["pooled_counts"] = whole_n, whole_n - row_sum_n
         min_counts = self._exclude_shallow(size_n)
 
-        kept_n, pooled_n = self.reason_n == "", per_cell.get("pooled_counts")
+        kept_n = self.reason_n == ""
+        pooled_n = per_cell.get("pooled_counts") if self.options.FITS_POOLED_GENE else None
         choice = Choice(kept_n[read_n], n_genes, None if pooled_n is None else pooled_n[read_n])
-        if pooled_n is not None or size_n[~kept_n].any():
+        is_sample_thin = first.sample.blocks and 2 * kept_n.sum() < self.wanted_n.sum()
+        if pooled_n is not None or size_n[~kept_n].any() or is_sample_thin:
             last = survey("survey of the chosen cells", choice)
         # If only empty cells went, the first histogram stands.
         statistics = last.statistics._replace(library_size_n=size_n[kept_n])

@@ -24,6 +24,8 @@ class CovariateOptions(Options):
     exposure: Any = None
     dataset_key: str | None = None
 
+    FITS_POOLED_GENE = False
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.dataset_key, str | None):
@@ -122,16 +124,16 @@ def intensity_units(exposure_name: str | None, scale_units: str) -> str:
 
 
 def _exposure(census: Census, options: CovariateOptions, scale: Scale) -> np.ndarray:
-    statistics = census.population.statistics
+    statistics, index_n = census.population.statistics, census.population.given["index"]
     if options.exposure_name == CAPTURE:
         if objection := scale.objection(statistics):
             raise InputError(objection)
         return scale.capture(statistics)
     if options.exposure_name == LIBRARY_SIZE:
-        return statistics.whole_size_n
+        return census.per_cell["library_size"][index_n]
     if (stated_n := options.stated_exposure(census.atlas)) is None:
         return np.ones(statistics.n_cells)
-    index_n, (least, most) = census.population.given["index"], EXPOSURES
+    least, most = EXPOSURES
     if len(wrong := index_n[~((stated_n[index_n] >= least) & (stated_n[index_n] <= most))]):
         raise InputError(
             f"The exposure ({options.exposure_name}) of cell {census.atlas.cell_names[wrong[0]]!r} "

@@ -31,7 +31,7 @@ from scribe_dist.results.variables import table
 
 SAMPLE_CELLS, SAMPLE_NONZEROS, LEAST_SAMPLE_CELLS = 2**15, 2**24, 4_000
 GROWTH = 8
-"""From one sample to the next. None is taken that is more than a third of the atlas."""
+"""From one of the larger samples to the next, and to the atlas."""
 
 
 def factorize(source: Source, n_programs: Any = None, **options: Any) -> Programs:
@@ -113,7 +113,7 @@ class _Design:
         self._job, self._census, self._options = job, census, options
         statistics, reason_g = census.population.statistics, census.gene_exclusions
         self.covariates: Covariates = covariates(census, options, census.scale)
-        counted_g = statistics.total_counts_g[: len(reason_g)] > 0
+        counted_g = statistics.total_counts_g > 0
         sizes = {"cells": statistics.n_cells, "genes with counts": counted_g[reason_g == ""].sum()}
         for what, size in sizes.items():
             if size < options.sizes[-1]:
@@ -124,15 +124,13 @@ class _Design:
         self.has_place_g = (reason_g == "") | (not counted_g[reason_g != ""].any())
         place_g = np.where(self.has_place_g, np.cumsum(self.has_place_g) - 1, DROPPED)
         self.view = View(int(self.has_place_g.sum()), place_g)
-        measured_pg = statistics.coverage.measured_pg[:, : len(reason_g)] & (reason_g == "")
+        measured_pg = statistics.coverage.measured_pg & (reason_g == "")
         measured_lg = measured_pg[:, self.has_place_g][self.covariates.panel_l]
         self._layout = Layout(measured_lg.T, self.covariates.dataset_l)
 
     def population(self, view: View) -> Population:
-        """Without the pooled gene, which belongs to no program."""
         whole = self._census.population
-        choice, given = whole.choice._replace(pooled_n=None), whole.given | self.covariates.given
-        return replace(whole, choice=choice, given=given, view=view)
+        return replace(whole, given=whole.given | self.covariates.given, view=view)
 
     def guesses(self, atlas: Population, runs: list[tuple[int, int]]) -> list[Guess]:
         sample, options = self._census.sample, self._options
@@ -142,14 +140,13 @@ class _Design:
         return on_few_cells(self._job, guess, sample.blocks, portion)
 
     def samples(self, atlas: Population) -> list[Population]:
-        sample, rng = self._census.sample, np.random.default_rng([self._options.seed, 1])
-        found: list[Population] = []
-        size, draw_n = len(sample.cells), rng.random(atlas.n_cells) * atlas.n_cells
-        while 3 * size <= atlas.n_cells:
-            found.append(
-                atlas.subset(draw_n < size) if found else as_population(self._job, sample, atlas)
-            )
-            size *= GROWTH
+        """The survey's own, unless it is much of the atlas; then larger ones, where they lie."""
+        sample, found = self._census.sample, list[Population]()
+        draw_n, share = np.random.default_rng([self._options.seed, 1]).random(atlas.n_cells), 1.0
+        while (share := share / GROWTH) * atlas.n_cells >= 2 * len(sample.cells):
+            found.insert(0, atlas.subset(draw_n < share))
+        if 3 * len(sample.cells) <= atlas.n_cells:
+            found.insert(0, as_population(self._job, sample, atlas))
         sample.blocks.clear()  # the workers have them now
         return found
 

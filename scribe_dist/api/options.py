@@ -44,6 +44,7 @@ class Options:
     PRIORS = frozenset({"organism", "eta_capture"})
     WITHOUT = frozenset[str]()
     """Those that mean nothing to a subclass."""
+    FITS_POOLED_GENE = True
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

@@ -16,6 +16,10 @@ from scribe_dist.models.poisson.prediction import held_out_sums
 from scribe_dist.models.together import Member, Together
 from scribe_dist.results.variables import table
 
+TIE_SHARE, TIE_NATS = 0.002, 2e-4
+"""Of scores this near the highest the fewest programs win: a spare one stays all but empty, and
+moves the score by no more than the stopping rule does."""
+
 
 class Sweep(NamedTuple):
     table: xr.Dataset
@@ -62,7 +66,8 @@ def run_sweep(
     if n_restarts > 1:
         means = [_stability(best.evidence.counts_gk, others).mean() for best, *others in ranked]
         columns["stability"] = np.array(means)
-    best, *others = ranked[columns["score"].argmax()]
+    top = columns["score"].max()
+    best, *others = ranked[np.argmax(columns["score"] >= top - max(TIE_SHARE * top, TIE_NATS))]
     scores = table("n_programs", pd.Index(sizes), columns)
     return Sweep(scores, consensus(best, others), others, outcome.converged)
 

@@ -59,6 +59,7 @@ class Transformed(Result):
 class _FitTransformOptions(Options):
     PRIORS = frozenset[str]()
     WITHOUT = frozenset({"variable_capture", "priors", "seed"})
+    FITS_POOLED_GENE = False
 
     @property
     def uses_scale(self) -> bool:
@@ -94,15 +95,14 @@ class _Overlap(NamedTuple):
                 f"{len(frame):,} that were fitted. Its genes begin with {list(var.index[:2])}, and "
                 f"the result's with {list(frame.index[:2])}. Give them one kind of identifier."
             )
-        own_pg = census.population.statistics.coverage.measured_pg[:, : len(var)]
+        own_pg = census.population.statistics.coverage.measured_pg
         measured_pg = np.full((len(own_pg), len(frame)), options.missing_genes == ZERO)
         measured_pg[:, place_g[is_listed_g]] = (own_pg & is_used_g)[:, is_listed_g]
         view = View(len(frame), np.where(is_matched_g, place_g, DROPPED))
         return cls(genes, view, measured_pg, weight_g, key)
 
     def population(self, census: Census) -> Population:
-        whole = census.population
-        return replace(whole, choice=whole.choice._replace(pooled_n=None), view=self.view)
+        return replace(census.population, view=self.view)
 
     def result(self, census: Census, columns: dict[str, Any], attrs: dict[str, Any]) -> Transformed:
         is_measured_g = self.measured_pg.any(axis=0)

@@ -2,6 +2,7 @@
 
 import uuid
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -24,8 +25,11 @@ class Portion(NamedTuple):
     view: View | None
 
     def cells(self, space: Workspace, blocks: list[Block], spills: bool = True) -> DeviceCells:
+        """What is costly to choose or to see is kept for the next round."""
         if (view := self.view) is None or view.changes_nothing:
-            return DeviceCells(self.choice.apply(blocks), self.choice.width, self.given)
+            choose, is_few = partial(self.choice.apply, blocks), self.choice.kept_n.mean() < 0.5
+            chosen = space.blocks(self.key, choose, spills) if is_few else choose()
+            return DeviceCells(chosen, self.choice.width, self.given)
 
         def seen(held_out: bool = False) -> list[Block]:
             chosen = self.choice.apply(blocks)
@@ -33,7 +37,7 @@ class Portion(NamedTuple):
             return [view.apply(*pair, held_out) for pair in zip(chosen, indices, strict=True)]
 
         shown = space.blocks(self.key, seen, spills)
-        return DeviceCells(shown, view.n_genes, self.given, lambda: seen(held_out=True))
+        return DeviceCells(shown, view.n_genes, self.given, partial(seen, held_out=True))
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,8 @@ class Result:
             self.cells = in_order(collected(self.cells, pieces))
         else:
             storage.write(out, self.kind, self._groups(), self.attrs, overwrite, pieces)
-            self.cells = storage.read_group(out, "cells")
+            streamed = storage.read_group(out, "cells", without=list(self.cells.variables))
+            self.cells = in_order(self.cells.assign(streamed.variables))
         return self
 
     def _facts(self) -> dict[str, str]:

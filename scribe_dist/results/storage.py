@@ -73,10 +73,12 @@ def read(
     return kind, {name: read_group(store, name) for name in root.group_keys()}, attrs
 
 
-def read_group(path: str | os.PathLike[str], name: str) -> xr.Dataset:
+def read_group(path: str | os.PathLike[str], name: str, without: Iterable[Any] = ()) -> xr.Dataset:
     store: Any = _SameStore(Path(path).expanduser())
     settings: dict[str, Any] = {"consolidated": False, "decode_timedelta": False, "cache": False}
-    with xr.open_dataset(store, engine="zarr", group=name, **settings) as data:
+    with xr.open_dataset(
+        store, engine="zarr", group=name, drop_variables=without, **settings
+    ) as data:
         return _in_memory(data)
 
 

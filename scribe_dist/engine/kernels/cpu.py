@@ -10,6 +10,7 @@ from scribe_dist.engine.kernels.vectors import (
     dots,
     in_registers,
     log,
+    prefetch,
     vectors_of,
 )
 
@@ -120,6 +121,7 @@ def _quotients(
             for e in range(len(run)):
                 gene, count, cursor = decode(run[e], wide, gene, cursor)
                 starts[e] = gene * width
+                prefetch(table_gk, gene * width, vectors)
                 if not run[e]:
                     values[e] = count
             for e in range(len(run), length):

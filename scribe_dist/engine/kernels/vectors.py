@@ -10,7 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core.cgutils import alloca_once
+from numba.core.cgutils import alloca_once, get_or_insert_function
 from numba.extending import intrinsic
 
 LANES = 8
@@ -74,6 +74,23 @@ def add_scaled(
             builder.store(added, total, align=4)
 
     return numba.void(out, numba.int64, numba.float32, source, numba.int64, vectors), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, start: Any, vectors: Any) -> Any:
+    """Ask for array.flat[start:], for the length of the vectors, and go on without waiting."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> None:
+        pointers, flag = (
+            _pointers(context, builder, array, args[0], args[1], len(vectors)),
+            ir.IntType(32),
+        )
+        kind = ir.FunctionType(ir.VoidType(), [pointers[0].type, flag, flag, flag])
+        function = get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for pointer in pointers[:: CACHE_LINE // (4 * LANES)]:
+            builder.call(function, [pointer, flag(0), flag(3), flag(1)])
+
+    return numba.void(array, numba.int64, vectors), generate
 
 
 @intrinsic

@@ -16,7 +16,7 @@ from scribe_dist.models.quantiles import LEVELS
 
 ROWS_PER_PROGRAM, LEAST_ROWS = 8, 512
 GOLDEN = (5**0.5 - 1) / 2
-BATCH = 128
+BATCH = 64
 LOG_SHAPES = np.linspace(np.log(0.01), np.log(1e9), 1024)
 _SHAPES = np.exp(LOG_SHAPES)[:, None]
 LOG_REACHES = np.log(np.abs(np.log(gammaincinv(_SHAPES, LEVELS[::2]) / _SHAPES))).astype(np.float32)
@@ -63,14 +63,16 @@ def log_covariance(
     With programs that share nothing it is 1 / (shape + counts), as in the factorized posterior.
     """
     n_programs = counts_nk.shape[1]
-    outer_km = (sketch_mk.T[:, None] * sketch_mk.T).reshape(-1, len(sketch_mk))
+    upper, pair_kk = np.triu_indices(n_programs), np.empty((n_programs, n_programs), np.int32)
+    pair_kk[upper] = pair_kk.T[upper] = np.arange(len(upper[0]))
+    outer_pm = sketch_mk.T[upper[0]] * sketch_mk.T[upper[1]]
     eye = jnp.eye(n_programs, dtype=counts_nk.dtype)[:, :, None]
 
     def of_batch(rows: tuple[Array, Array]) -> Array:
         counts_kn, weight_mn = rows[0].T, rows[1].T
         scale_kn = counts_kn / jnp.maximum(product(sketch_mk.T, weight_mn), 1e-20)
         rate_mn = jnp.maximum(product(sketch_mk, scale_kn), 1e-20)
-        information_kkn = product(outer_km, weight_mn / rate_mn).reshape(*eye.shape[:2], -1)
+        information_kkn = product(outer_pm, weight_mn / rate_mn)[pair_kk]
         information_kkn *= scale_kn[:, None] * scale_kn
         # Past 1e5 the prior's part would be lost in float32, where two programs are the same.
         return _inverse(information_kkn + eye * (shape + 1e-5 * counts_kn))

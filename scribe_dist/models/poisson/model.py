@@ -20,6 +20,8 @@ COLD_STEPS, WARM_STEPS = 4, 2
 MOST_MOMENTUM, BACK = 0.9, -1.0
 TOLERANCES, SMALL_COUNTS = (3e-5, 1e-3), 5e6
 """The least gain that is worth a round, in nats per count. It rises with the root of the counts."""
+FIRST_FALL = 8
+"""The first gain on new cells is their settling in. The next was 8 to 40 times as small."""
 
 
 class Guess(NamedTuple):
@@ -45,6 +47,7 @@ class State(NamedTuple):
     streak: int = 0
     elbo: float = -np.inf
     gain: float = 0.0
+    """What the next round is expected to gain, in nats per count."""
     sketch_mk: np.ndarray | None = None
 
 
@@ -118,11 +121,12 @@ class Factorization:
         if momentum := min(state.streak / (state.streak + 3), MOST_MOMENTUM) * self.leaps:
             onward = genes.by_momentum(evidence, best.evidence, np.float32(momentum), priors.beta)
             leap = found._replace(evidence=onward)
+        gain = 0.0 if is_first else abs(elbo - state.elbo) / n_counts
         # One small gain among large ones is a stumble, not the summit.
-        gain = 0.0 if is_first else max(abs(elbo - state.elbo) / n_counts, state.gain / 3)
+        gain = max(gain / FIRST_FALL if state.gain == 0 else gain, state.gain / 3)
         sketch_mk = summary["sketch_mk"].astype(np.float32)
         state = State(found, leap.genes(), momentum, state.streak + 1, elbo, gain, sketch_mk)
-        return state, Report(elbo, (1 if is_first else gain) / tolerance)
+        return state, Report(elbo, max(gain / tolerance, 2 * is_first))
 
     def conclude(self, state: State, summary: Arrays) -> Conclusion:
         """The programs come in order of falling share."""
