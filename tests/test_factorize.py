@@ -109,7 +109,7 @@ def test_samples_lead_to_the_same_programs_in_a_sorted_atlas(tmp_path, monkeypat
     planted = anndata.read_zarr(path)
     planted = planted[np.argsort(planted.obsm["true_theta"].argmax(axis=1))].copy()
     monkeypatch.setattr(factorizing, "SAMPLE_CELLS", 300)
-    monkeypatch.setattr(factorizing, "LEAST_SAMPLE_CELLS", 0)
+    monkeypatch.setattr(factorizing, "LEAST_CELLS_PER_PROGRAM", 0)
     for n_programs in (4, [3, 4]):
         sampled = factorize(planted, n_programs)
         assert_recovers(sampled, planted, 0.99)
@@ -293,6 +293,7 @@ def test_pbmcs_held_out_counts_are_predicted_and_their_markers_lead(pbmc):
     score = held_out_score(
         training, held_out, found.cells.intensity.values, found.genes.rate.values
     )
+    print(f"\nThe held-out score of pbmc_facs: {score:.4f}")
     assert score > 0.11
     top = found.top_genes(10)
     for kind, marker in [("CD19+ B", "CD79A"), ("CD56+ NK", "GNLY"), ("CD14+ Monocyte", "S100A8")]:
@@ -307,7 +308,9 @@ def test_three_programs_recover_known_mixtures():
     known_kn = mixtures.obs[["H2228_prop", "H1975_prop", "HCC827_prop"]].to_numpy().T
     for dataset_key in (None, "protocol"):
         found = factorize(mixtures, 3, dataset_key=dataset_key)
-        assert paired(known_kn, found.cells.proportion.values.T)[1].min() > 0.95
+        correlation_k = paired(known_kn, found.cells.proportion.values.T)[1]
+        print(f"\nCorrelations with the known mixtures, {dataset_key=}: {correlation_k.round(3)}")
+        assert correlation_k.min() > 0.95
 
 
 def test_dataset_key_takes_chemistry_out_of_the_programs():
@@ -317,4 +320,5 @@ def test_dataset_key_takes_chemistry_out_of_the_programs():
         variance_explained(factorize(pbmcs, 12, dataset_key=key).cells.proportion.values, label_n)
         for key in (None, "chemistry")
     )
+    print(f"\nChemistry explains {plain:.1%} of the variance, and {adjusted:.1%} with dataset_key")
     assert adjusted < plain / 10

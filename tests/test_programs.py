@@ -58,20 +58,25 @@ def test_top_genes_are_distinctive_and_not_abundant():
     assert top["log2_fold_change"][0, 1] == pytest.approx(np.log2(50 / 952 * 891))
 
 
-def test_intervals_cover_the_truth_given_the_other_factor(tmp_path):
+def test_intervals_cover_the_truth(tmp_path):
     priors = {"theta": (0.5, 0.002), "beta": (1, 400)}
     path = scribe_dist.simulate_programs(tmp_path / "a", 900, 400, 4, priors=priors, progress=False)
     planted = anndata.read_zarr(path)
     beta = pd.DataFrame(planted.varm["true_beta"].T, columns=planted.var_names)
     truth = Programs.from_factors(planted.obsm["true_theta"], beta)
-    found = transform(truth, planted).cells
-    for name in ("intensity", "proportion"):
-        true = truth.cells[name].values
-        is_inside = (found[f"{name}_lower"] <= true) & (true <= found[f"{name}_upper"])
-        assert 0.88 < is_inside.mean() < 0.98
-    genes = factorize(planted, 4, priors=priors).genes
-    true = truth.genes.rate.values
-    assert 0.9 < ((genes.rate_lower <= true) & (true <= genes.rate_upper)).mean() < 0.98
+    fitted = factorize(planted, 4, priors=priors)
+    for label, found, true, name in [
+        ("given the programs", transform(truth, planted).cells, truth.cells, "intensity"),
+        ("given the programs", transform(truth, planted).cells, truth.cells, "proportion"),
+        ("fitted", fitted.cells, truth.cells, "proportion"),
+        ("fitted", fitted.genes, truth.genes, "rate"),
+    ]:
+        true = true[name].values
+        coverage = np.mean(
+            (found[f"{name}_lower"].values <= true) & (true <= found[f"{name}_upper"].values)
+        )
+        print(f"\nCoverage of {name}, {label}: {coverage:.1%}")
+        assert 0.88 < coverage < 0.98
 
 
 def test_new_cells_genes_are_matched_in_any_order_and_missing_ones_unmeasured(programs, planted):

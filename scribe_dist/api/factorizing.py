@@ -29,7 +29,7 @@ from scribe_dist.models.poisson.prediction import cell_variables
 from scribe_dist.models.poisson.start import guesses
 from scribe_dist.results.variables import table
 
-SAMPLE_CELLS, SAMPLE_NONZEROS, LEAST_SAMPLE_CELLS = 2**15, 2**24, 4_000
+SAMPLE_CELLS, SAMPLE_NONZEROS, LEAST_CELLS_PER_PROGRAM = 2**15, 2**24, 250
 GROWTH = 8
 """From one of the larger samples to the next, and to the atlas."""
 
@@ -79,7 +79,11 @@ def factorize(source: Source, n_programs: Any = None, **options: Any) -> Program
     if n_programs is None:
         raise InputError("Say how many programs to find: n_programs=20, or [10, 20, 40] to choose.")
     chosen = FactorOptions.parse({"n_programs": n_programs, **options})
-    with surveyed(source, chosen, _sample_share) as (job, census, progress):
+    with surveyed(source, chosen, partial(_sample_share, chosen.sizes[-1])) as (
+        job,
+        census,
+        progress,
+    ):
         design, rounds = _Design(job, census, chosen), Rounds(job, progress)
         model = Factorization(design.view.n_genes, chosen.max_passes, chosen.tolerance)
         runs = [(size, restart) for size in chosen.sizes for restart in range(chosen.restarts)]
@@ -101,9 +105,9 @@ def factorize(source: Source, n_programs: Any = None, **options: Any) -> Program
     return result
 
 
-def _sample_share(n_cells: int, nonzeros: int) -> float:
+def _sample_share(n_programs: int, n_cells: int, nonzeros: int) -> float:
     wanted = min(SAMPLE_CELLS, SAMPLE_NONZEROS * n_cells / max(nonzeros, 1))
-    return min(max(wanted, LEAST_SAMPLE_CELLS) / n_cells, 1)
+    return min(max(wanted, LEAST_CELLS_PER_PROGRAM * n_programs) / n_cells, 1)
 
 
 class _Design:
