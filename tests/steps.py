@@ -23,6 +23,7 @@ def cells_of(counts, index_n=None):
     index_n = np.arange(len(zero_n)) if index_n is None else index_n
     given = {
         "index": index_n,
+        "size": np.ravel(counts.sum(axis=1)),
         "panel": zero_n,
         "stratum": zero_n,
         "exposure": np.float32(zero_n + 1),

@@ -82,6 +82,17 @@ def test_programs_that_fit_noise_are_unstable():
     assert noise.programs.stability.mean() < 0.7
 
 
+@pytest.mark.parametrize("shape", [0.3, 0.05])
+def test_a_sparse_prior_traps_no_program_at_zero(planted, shape):
+    swept = factorize(
+        planted, (size for size in (4, 12)), restarts=2, priors={"theta": shape, "beta": shape}
+    )
+    assert swept.attrs["n_programs"] == 4
+    assert_recovers(swept, planted, 0.99)
+    again = swept.transform(planted, progress=False)
+    assert np.mean(np.abs(again.cells.proportion - swept.cells.proportion) > 0.05) < 0.002
+
+
 def test_the_sweeps_score_is_that_of_its_training_counts(planted):
     view, block = View(400, np.arange(400), split_seed=5), block_of(planted.X)
     training, held_out = (
@@ -127,7 +138,8 @@ def test_the_layout_of_blocks_does_not_matter(planted, programs):
 def test_intensity_is_per_unit_of_exposure(planted, programs, kind):
     size_n = np.ravel(planted.X.sum(axis=1))
     planted.obs["depth"] = depth_n = np.random.default_rng(0).lognormal(2, 1, 900)
-    exposure = {"array": depth_n, "series": planted.obs["depth"][::-1]}.get(kind, kind)
+    depth_n = depth_n * (1e-7 if kind == "array" else 1)
+    exposure = {"array": depth_n[:, None], "series": planted.obs["depth"][::-1]}.get(kind, kind)
     exposure_n = {"library_size": size_n, "capture": size_n / 200_000}.get(kind, depth_n)
     found = factorize(planted, 4, exposure=exposure, priors=HUMAN)
     np.testing.assert_allclose(found.cells.exposure, exposure_n, rtol=1e-6)
@@ -230,6 +242,8 @@ def test_multipliers_take_up_what_differs_between_datasets(planted):
         ),
         atol=0.5,
     )
+    with pytest.raises(InputError, match="pass dataset_key=None"):
+        found.transform(named(planted.X, planted.var_names))
     planted.obs["batch"] = "d"
     assert "such as 'd'" in found.transform(planted, progress=False).attrs["notes"][-1]
 
@@ -272,6 +286,8 @@ def test_a_run_that_is_cut_short_says_so(planted):
         ({"priors": {"thetta": (1, 1)}}, "Did you mean 'theta'"),
         ({"priors": {"beta": (1, 0)}}, "The rate of"),
         ({"priors": {"beta": (1, 2, 3)}}, r"\(shape, rate\)"),
+        ({"priors": {"theta": (9, 1e-9), "beta": (9, 1e-9)}}, "priors' mean count"),
+        ({"exposure": 2}, "a number for each cell"),
         ({"priors": {"multiplier": 2}}, "needs dataset_key"),
         ({"priors": {"eta_capture": (12, 0.5)}}, 'needs exposure="capture"'),
         ({"exposure": "libary_size"}, "Did you mean 'library_size'"),

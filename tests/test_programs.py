@@ -44,11 +44,22 @@ def test_the_worked_rates_give_the_worked_probability(tmp_path):
         ([[-1]], [[1]], "none below 0"),
         ([["a"]], [[1]], "table of numbers"),
         ([[1]], [[0]], "above 0 somewhere"),
+        (pd.DataFrame({"a": [1]}), pd.DataFrame([[1]], ["b"]), "same labels"),
     ],
 )
 def test_wrong_factors_are_refused(theta, beta, message):
     with pytest.raises(InputError, match=message):
         Programs.from_factors(theta, beta)
+
+
+def test_labelled_factors_are_paired_by_label():
+    theta, beta = (
+        pd.DataFrame({"a": [2, 0], "b": [1, 0]}),
+        pd.DataFrame([[0, 1], [1, 0]], ["b", "a"]),
+    )
+    programs = Programs.from_factors(theta, beta)
+    np.testing.assert_allclose(programs.expected_counts(), [[2, 1], [0, 0]])
+    assert list(programs.cells.excluded) == ["", "empty"]
 
 
 def test_top_genes_are_distinctive_and_not_abundant():
@@ -109,12 +120,53 @@ def test_new_cells_genes_are_matched_in_any_order_and_missing_ones_unmeasured(pr
         transform(programs, planted, restarts=2)
 
 
+def cut_in_every_way(adata):
+    """Pairs of a fit's source and options, and a new source of the same cells."""
+    some_g, with_totals = np.arange(adata.n_vars) % 2 == 0, adata.copy()
+    with_totals.obs["total_counts"] = np.ravel(adata.X.sum(axis=1)).astype(int)
+    part, part_with_totals = adata[:, some_g].copy(), with_totals[:, some_g].copy()
+    yield adata, {}, [part, part_with_totals]
+    yield adata, {"genes": some_g}, [adata, part, adata[:, 100:].copy()]
+    yield part_with_totals, {}, [adata, part, part_with_totals]
+    yield part, {}, [adata]
+
+
+@pytest.mark.parametrize("exposure", ["capture", "library_size"])
+def test_an_exposure_keeps_its_scale_whichever_genes_a_source_has(planted, exposure):
+    for source, options, others in cut_in_every_way(planted):
+        programs = factorize(source, 4, exposure=exposure, priors=HUMAN, **options)
+        for other in others:
+            ratio_n = transform(programs, other).cells.exposure / programs.cells.exposure
+            assert ratio_n.median() == pytest.approx(1, abs=0.06)
+
+
+def test_capture_keeps_its_scale_whichever_genes_a_source_has(adata):
+    for source, options, others in cut_in_every_way(adata):
+        fitted = fit(source, priors=HUMAN, **options)
+        for other in others:
+            ratio_n = transform(fitted, other).cells.capture / fitted.cells.capture
+            assert ratio_n.median() == pytest.approx(1, abs=0.06)
+
+
+def test_a_cell_with_no_count_in_the_programs_genes_has_no_programs(planted):
+    chosen = list(planted.var_names[:6])
+    is_empty_n = np.ravel(planted[:, chosen].X.sum(axis=1)) == 0
+    assert is_empty_n.any()
+    programs = factorize(planted, 2, genes=chosen)
+    for cells in (programs.cells, transform(programs, planted).cells):
+        np.testing.assert_array_equal(cells.excluded == "no fitted genes", is_empty_n)
+        np.testing.assert_array_equal(cells.proportion.isnull().all("program"), is_empty_n)
+
+
 def test_identifiers_outrank_names_in_a_transform(planted):
     planted.var["gene_ids"] = [f"ENSG{g:011}.{g % 3}" for g in range(400)]
     programs = factorize(planted, 4)
     by_id = named(planted.X[:, ::-1], [f"ENSG{g:011}" for g in range(400)][::-1])
     found = transform(programs, by_id)
     assert found.attrs["overlap"]["matched_by"] == "gene_id"
+    by_id.obs_names = planted.obs_names
+    programs.annotate(by_id)
+    np.testing.assert_array_equal(by_id.varm["scribe_rate"], programs.genes.rate[:, ::-1].T)
     np.testing.assert_allclose(found.cells.proportion, programs.cells.proportion, atol=5e-3)
 
 
@@ -131,8 +183,8 @@ def test_a_fit_gives_new_cells_their_capture(tmp_path, adata, fitted):
     unseen.X = unseen.X.toarray()
     unseen.X[0, 1:], unseen.X[0, 0], unseen.var_names = 0, 9, ["stranger", *unseen.var_names[1:]]
     cells = transform(fit(adata[::2].copy(), priors=HUMAN), unseen).cells
-    assert cells.excluded[0] == "no fitted genes"
-    assert cells.capture[0].isnull()
+    assert cells.matched_counts[0] == 0
+    assert cells.capture[0] < cells.capture[1:].min()
     true_n = unseen.obs["true_capture"].to_numpy()
     assert 0.9 < ((cells.capture_lower <= true_n) & (true_n <= cells.capture_upper)).mean() < 0.995
 
@@ -195,13 +247,14 @@ def test_tables_on_disk_are_never_those_of_another_result(tmp_path, programs):
     out = tmp_path / "a.zarr"
     programs.save(out)
     first = scribe_dist.load(out)
-    first.save(out, overwrite=True)
     second = scribe_dist.load(out)
+    second.save(out, overwrite=True)
     xr.testing.assert_identical(second.cells, programs.cells)
+    with pytest.raises(InputError, match="moved or replaced"):
+        first.cells.proportion.to_numpy()
     shutil.rmtree(out)
-    for stale in (first, second):
-        with pytest.raises(InputError, match="moved or replaced"):
-            stale.cells.proportion.to_numpy()
+    with pytest.raises(InputError, match="moved or replaced"):
+        second.cells.proportion.to_numpy()
 
 
 def test_the_cells_tables_are_never_whole_in_memory(tmp_path):

@@ -50,7 +50,7 @@ def required_column(atlas: Atlas, name: str, also: Sequence[str] = ()) -> pd.Ser
 
 def labels_of(atlas: Atlas, name: str) -> tuple[np.ndarray, pd.Index]:
     """Each cell's level, or -1 if it has none; and the levels as text. Files are a column too."""
-    if name == "file" and atlas.is_collection and atlas.column(name) is None:
+    if name == "file" and atlas.column(name) is None:
         return atlas.file_n, pd.Index([file.name for file in atlas.files], object)
     code_n, values = pd.factorize(required_column(atlas, name))
     spelled = [spelling(value) or None for value in np.asarray(values)]

@@ -127,7 +127,11 @@ class _Surveyor:
                 f"The scale is relative: compare genes with each other only. {GET_MOLECULES}"
             )
         nonzeros = sum(int(matrix.offsets[-1]) for matrix in transposed)
-        given = {"index": np.flatnonzero(kept_n), "panel": statistics.coverage.panel_n}
+        given = {
+            "index": np.flatnonzero(kept_n),
+            "panel": statistics.coverage.panel_n,
+            "size": statistics.whole_size_n,
+        }
         return Census(
             atlas,
             Population(shards, choice, statistics, given),

@@ -5,16 +5,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from scribe_dist.anchors.choosing import labels_of, required_column
 from scribe_dist.anchors.scale import Scale
+from scribe_dist.anchors.statistics import Statistics
 from scribe_dist.api.options import Options
 from scribe_dist.api.record import Census
 from scribe_dist.atlas.source import Atlas
+from scribe_dist.engine.population import Population
+from scribe_dist.engine.rounds import Rounds
 from scribe_dist.errors import InputError
-from scribe_dist.models.contract import Arrays
+from scribe_dist.models.contract import Arrays, Cells
 
 LIBRARY_SIZE, CAPTURE, GIVEN = "library_size", "capture", "an array"
+NO_FITTED_GENES = "no fitted genes"
 MOST_DATASETS = 2_000
 EXPOSURES = 1e-9, 1e12
 
@@ -30,10 +35,11 @@ class CovariateOptions(Options):
         super().__post_init__()
         if not isinstance(self.dataset_key, str | None):
             raise InputError(f"dataset_key must name a column of obs, not {self.dataset_key!r}.")
-        if not isinstance(self.exposure, str | None) and np.ndim(self.exposure) != 1:
+        shape = np.shape(self.exposure)
+        if self.exposure_name == GIVEN and not (shape and shape[1:] in [(), (1,)]):
             raise InputError(
                 'exposure must be "library_size", "capture", a column of obs, or a number for '
-                f"each cell, not {self.exposure!r}."
+                f"each cell, not values of the shape {shape}."
             )
 
     def check(self, atlas: Atlas) -> None:
@@ -90,16 +96,10 @@ class Covariates(NamedTuple):
     def given(self) -> Arrays:
         return {"exposure": self.exposure_n, "stratum": self.stratum_n}
 
-    @property
-    def columns(self) -> Arrays:
-        """For the result."""
-        if self.datasets is None:
-            return {"exposure": self.exposure_n}
-        dataset_n = self.datasets.to_numpy(object)[self.dataset_l[self.stratum_n]]
-        return {"exposure": self.exposure_n, "dataset": dataset_n}
 
-
-def covariates(census: Census, options: CovariateOptions, scale: Scale) -> Covariates:
+def covariates(
+    census: Census, options: CovariateOptions, statistics: Statistics, scale: Scale
+) -> Covariates:
     index_n, panel_n = census.population.given["index"], census.population.given["panel"]
     dataset_n, datasets = np.zeros(len(index_n), int), None
     if options.dataset_key is not None:
@@ -112,10 +112,32 @@ def covariates(census: Census, options: CovariateOptions, scale: Scale) -> Covar
             )
     n_panels = int(panel_n.max()) + 1
     strata, stratum_n = np.unique(dataset_n * n_panels + panel_n, return_inverse=True)
-    exposure_n = _exposure(census, options, scale).astype(np.float32)
+    exposure_n = _exposure(census, options, statistics, scale).astype(np.float32)
     return Covariates(
         exposure_n, stratum_n.astype(np.int32), *np.divmod(strata, n_panels), datasets
     )
+
+
+def cell_table(
+    census: Census, known: Covariates, rounds: Rounds, cells: Population, program_k: np.ndarray
+) -> xr.Dataset:
+    """A result's cells, before their programs. Those with no count that the model sees get none."""
+    columns = {"exposure": known.exposure_n}
+    if known.datasets is not None:
+        columns["dataset"] = known.datasets.to_numpy(object)[known.dataset_l[known.stratum_n]]
+    size_n = census.per_cell["library_size"][cells.given["index"]].astype(float)
+    if cells.view and not cells.view.changes_nothing:
+        columns["matched_counts"] = size_n
+        for rows, found in rounds.over_cells(_sizes, (), cells, "genes"):
+            size_n[rows] = found["size"]
+    table = census.cells(columns).assign_coords(program=program_k)
+    reason_n = table["excluded"].values.copy()
+    reason_n[census.rows_of_kept[size_n == 0]] = NO_FITTED_GENES
+    return table.assign(excluded=table["excluded"].copy(data=reason_n))
+
+
+def _sizes(_: tuple, cells: Cells, own: Arrays | None) -> Arrays:
+    return {"size": cells.library_size_n}
 
 
 def intensity_units(exposure_name: str | None, scale_units: str) -> str:
@@ -123,14 +145,16 @@ def intensity_units(exposure_name: str | None, scale_units: str) -> str:
     return units.get(exposure_name, "counts per unit of exposure")
 
 
-def _exposure(census: Census, options: CovariateOptions, scale: Scale) -> np.ndarray:
-    statistics, index_n = census.population.statistics, census.population.given["index"]
+def _exposure(
+    census: Census, options: CovariateOptions, statistics: Statistics, scale: Scale
+) -> np.ndarray:
+    index_n, coverage = census.population.given["index"], statistics.coverage
     if options.exposure_name == CAPTURE:
         if objection := scale.objection(statistics):
             raise InputError(objection)
         return scale.capture(statistics)
     if options.exposure_name == LIBRARY_SIZE:
-        return census.per_cell["library_size"][index_n]
+        return census.per_cell["library_size"][index_n] / coverage.share_p[coverage.panel_n]
     if (stated_n := options.stated_exposure(census.atlas)) is None:
         return np.ones(statistics.n_cells)
     least, most = EXPOSURES
@@ -145,7 +169,9 @@ def _exposure(census: Census, options: CovariateOptions, scale: Scale) -> np.nda
 
 def _in_atlas_order(values: Any, atlas: Atlas) -> pd.Series:
     """Matched by name if they have names, and else in the order in which the user has the cells."""
-    column = values.to_series() if hasattr(values, "to_series") else pd.Series(values)
+    column = values.to_series() if hasattr(values, "to_series") else values
+    if not isinstance(column, pd.Series):
+        column = pd.DataFrame(values).iloc[:, 0]
     names = atlas.cell_names[atlas.order]
     if pd.api.types.is_string_dtype(column.index) and not np.array_equal(column.index, names):
         if column.index.has_duplicates:

@@ -45,7 +45,10 @@ class FactorOptions(CovariateOptions):
             raise InputError('eta_capture is a prior on capture: it needs exposure="capture".')
         if "multiplier" in (self.priors or {}) and self.dataset_key is None:
             raise InputError("The prior on the multipliers needs dataset_key.")
-        _ = self.factor_priors
+        theta, beta, _ = self.factor_priors
+        if not (theta.varies or beta.varies):
+            mean = theta.shape / theta.rate * beta.shape / beta.rate
+            check_number("The priors' mean count, theta's shape / rate times beta's,", mean, *RATES)
 
     @property
     def sizes(self) -> list[int]:

@@ -2,18 +2,20 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from scribe_dist.anchors.choosing import as_list
 from scribe_dist.api.census import surveyed
-from scribe_dist.api.covariates import Covariates, covariates, intensity_units
+from scribe_dist.api.covariates import Covariates, cell_table, covariates, intensity_units
 from scribe_dist.api.factor_options import FactorOptions
 from scribe_dist.api.programs import Programs
 from scribe_dist.api.record import Census, history_of, progress_of, warn_unless_converged
-from scribe_dist.api.sweeping import Sweep, run_sweep
+from scribe_dist.api.sweeping import Sweep, run_sweep, warmed
 from scribe_dist.atlas.choice import Choice
 from scribe_dist.atlas.intake import DROPPED
 from scribe_dist.atlas.source import Source
@@ -78,27 +80,24 @@ def factorize(source: Source, n_programs: Any = None, **options: Any) -> Program
     """
     if n_programs is None:
         raise InputError("Say how many programs to find: n_programs=20, or [10, 20, 40] to choose.")
-    chosen = FactorOptions.parse({"n_programs": n_programs, **options})
-    with surveyed(source, chosen, partial(_sample_share, chosen.sizes[-1])) as (
-        job,
-        census,
-        progress,
-    ):
+    sizes = as_list(n_programs) if pd.api.types.is_list_like(n_programs) else n_programs
+    chosen = FactorOptions.parse({"n_programs": sizes, **options})
+    sampling = partial(_sample_share, chosen.sizes[-1])
+    with surveyed(source, chosen, sampling) as (job, census, progress):
         design, rounds = _Design(job, census, chosen), Rounds(job, progress)
         model = Factorization(design.view.n_genes, chosen.max_passes, chosen.tolerance)
-        runs = [(size, restart) for size in chosen.sizes for restart in range(chosen.restarts)]
-        atlas, sweep = design.population(design.view), None
+        atlas = first = design.population(design.view)
         if chosen.is_sweep:
-            training = design.population(design.view._replace(split_seed=chosen.seed))
-            starts = design.guesses(training, runs)
-            sweep = run_sweep(
-                rounds, model, training, design.samples(training), starts, chosen.sizes
-            )
-            outcome = rounds.fit(model, atlas, [], sweep.consensus)
-        else:
-            (start,) = design.guesses(atlas, runs)
-            outcome = rounds.fit(model, atlas, design.samples(atlas), start)
-        result = _result(census, design, outcome, sweep, chosen)
+            first = design.population(design.view._replace(split_seed=chosen.seed))
+        starts, samples, sweep = design.guesses(first), design.samples(first), None
+        starts = warmed(rounds, model, [*samples, first][0], starts)
+        if chosen.is_sweep:
+            sweep = run_sweep(rounds, model, first, samples, starts, chosen.sizes)
+            starts, samples = [sweep.consensus], []
+        program_k = np.arange(starts[0].evidence.counts_gk.shape[1])
+        cells = cell_table(census, design.covariates, rounds, atlas, program_k)
+        outcome = rounds.fit(model, atlas, samples, starts[0])
+        result = _result(census, design, cells, outcome, sweep, chosen)
         parts = rounds.over_cells(cell_variables, outcome.conclusion.shared, atlas, "cells")
         result._completed(census.pieces(parts, result.attrs["units"]), chosen.out, chosen.overwrite)
     warn_unless_converged(outcome)
@@ -116,7 +115,7 @@ class _Design:
     def __init__(self, job: Job, census: Census, options: FactorOptions) -> None:
         self._job, self._census, self._options = job, census, options
         statistics, reason_g = census.population.statistics, census.gene_exclusions
-        self.covariates: Covariates = covariates(census, options, census.scale)
+        self.covariates: Covariates = covariates(census, options, statistics, census.scale)
         counted_g = statistics.total_counts_g > 0
         sizes = {"cells": statistics.n_cells, "genes with counts": counted_g[reason_g == ""].sum()}
         for what, size in sizes.items():
@@ -136,8 +135,9 @@ class _Design:
         whole = self._census.population
         return replace(whole, given=whole.given | self.covariates.given, view=view)
 
-    def guesses(self, atlas: Population, runs: list[tuple[int, int]]) -> list[Guess]:
+    def guesses(self, atlas: Population) -> list[Guess]:
         sample, options = self._census.sample, self._options
+        runs = list(product(options.sizes, range(options.restarts)))
         everything = Choice(np.ones(len(sample.cells), bool), atlas.choice.width)
         portion = Portion("start", everything, sample.given(atlas), atlas.view)
         guess = partial(guesses, self._layout, options.factor_priors, runs, options.seed)
@@ -156,7 +156,12 @@ class _Design:
 
 
 def _result(
-    census: Census, design: _Design, outcome: Outcome, sweep: Sweep | None, options: FactorOptions
+    census: Census,
+    design: _Design,
+    cells: xr.Dataset,
+    outcome: Outcome,
+    sweep: Sweep | None,
+    options: FactorOptions,
 ) -> Programs:
     found, of_programs, settled = outcome.conclusion
     datasets, prior = design.covariates.datasets, settled.programs.prior
@@ -189,7 +194,7 @@ def _result(
     }
     return Programs(
         genes,
-        census.cells(design.covariates.columns).assign_coords(program=labels.to_numpy()),
+        cells,
         attrs,
         table("program", labels, programs),
         history_of(outcome),

@@ -47,6 +47,13 @@ class Programs(Result):
             raise InputError(
                 f"theta has {cells.shape[1]} programs as columns, and beta {len(genes)} as rows."
             )
+        if set(cells.columns) == set(genes.index) and genes.index.is_unique:
+            genes = genes.loc[cells.columns]
+        elif not any(isinstance(each, pd.RangeIndex) for each in (cells.columns, genes.index)):
+            raise InputError(
+                f"theta's programs are {list(cells.columns[:3])}, and beta's "
+                f"{list(genes.index[:3])}. Give them the same labels, or one of them none."
+            )
         total_k = genes.to_numpy().sum(axis=1)
         intensity_nk, labels = cells.to_numpy() * total_k, pd.RangeIndex(len(genes))
         if not (total_k.all() and intensity_nk.any()):
@@ -60,10 +67,11 @@ class Programs(Result):
             "intensity": intensity,
             "proportion": intensity / intensity.sum("program"),
             "exposure": np.ones(len(cells)),
+            "excluded": np.where(intensity_nk.any(axis=1), "", "empty").astype(object),
         }
 
         def group(dim: str, names: pd.Index, columns: dict[str, Any]) -> xr.Dataset:
-            columns["excluded"] = np.full(len(names), "", object)
+            columns.setdefault("excluded", np.full(len(names), "", object))
             found = table(dim, names.astype(str).astype(object), columns, "counts")
             return found.assign_coords(program=labels.to_numpy())
 
@@ -98,8 +106,8 @@ class Programs(Result):
 
     def expected_counts(self, cells: Any = None, genes: Any = None) -> xr.DataArray:
         """The fitted mean counts, for cells and genes chosen by a mask or by names."""
-        rows = _places(self.cells, "cell", cells, [])
-        columns = _places(self.genes, "gene", genes, ["symbol", "gene_id"])
+        rows = _chosen(self.cells, "cell", cells, [])
+        columns = _chosen(self.genes, "gene", genes, ["symbol", "gene_id"])
         if len(rows) * len(columns) > MOST_EXPECTED:
             raise InputError(
                 f"{len(rows):,} cells by {len(columns):,} genes is more than the limit of "
@@ -148,15 +156,15 @@ class Programs(Result):
                 mark = " (the best)" * (
                     size == self.attrs["n_programs"] and self.sweep["score"].size > 1
                 )
-                facts[f"K = {size}"] = f"held-out score {row['score']:.4f}{_stability(row)}{mark}"
+                facts[f"K = {size}"] = f"held-out score {row['score']:.4f}{_how_stable(row)}{mark}"
         top = self.top_genes(SHOWN_GENES)
         for program, row in self.programs.to_dataframe()[:SHOWN_PROGRAMS].iterrows():
             names = top.get("symbol", top["gene"]).replace("", np.nan).fillna(top["gene"])[program]
-            facts[f"# {program}"] = f"{row['share']:5.1%}{_stability(row)}: {' '.join(names)}"
+            facts[f"# {program}"] = f"{row['share']:5.1%}{_how_stable(row)}: {' '.join(names)}"
         return facts
 
 
-def _stability(row: pd.Series) -> str:
+def _how_stable(row: pd.Series) -> str:
     return f", stability {row['stability']:.2f}" if "stability" in row else ""
 
 
@@ -172,7 +180,7 @@ def _factor(name: str, given: Any) -> pd.DataFrame:
     return frame
 
 
-def _places(data: xr.Dataset, what: str, chosen: Any, aliases: list[str]) -> np.ndarray:
+def _chosen(data: xr.Dataset, what: str, chosen: Any, aliases: list[str]) -> np.ndarray:
     """Names keep the order that they were given in."""
     if chosen is None:
         return np.arange(data.sizes[what])

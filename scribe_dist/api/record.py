@@ -86,11 +86,16 @@ class Census(NamedTuple):
             )
         return saturated_n
 
-    def pieces(self, parts: Iterable[tuple[slice, Arrays]], units: str) -> Iterator[Piece]:
-        """From the variables of runs of the kept cells. A second axis is that of the programs."""
+    @property
+    def rows_of_kept(self) -> np.ndarray:
+        """Their places in a result, which has the cells in the user's order."""
         row_n = np.arange(self.atlas.n_cells)
         row_n[self.atlas.order] = row_n.copy()
-        row_n = row_n[self.per_cell["excluded"] == ""]
+        return row_n[self.population.given["index"]]
+
+    def pieces(self, parts: Iterable[tuple[slice, Arrays]], units: str) -> Iterator[Piece]:
+        """From the variables of runs of the kept cells. A second axis is that of the programs."""
+        row_n = self.rows_of_kept
         for among_kept, found in parts:
             columns = {
                 name: xr.Variable(("cell", "program")[: each.ndim], each)
@@ -133,7 +138,7 @@ def history_of(outcome: Outcome) -> xr.Dataset:
 
 
 def progress_of(outcome: Outcome) -> dict[str, Any]:
-    return {"converged": outcome.converged, "passes": outcome.passes}
+    return {"converged": bool(outcome.converged), "passes": outcome.passes}
 
 
 def warn_unless_converged(outcome: Outcome) -> None:

@@ -1,4 +1,4 @@
-"""Choose the number of programs: all runs share their passes over four fifths of the UMIs."""
+"""Trial runs, which share their passes: to warm up, and to choose the number of programs."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,8 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from scribe_dist.engine.population import Population
-from scribe_dist.engine.rounds import Rounds
+from scribe_dist.engine.rounds import Outcome, Rounds
 from scribe_dist.errors import InputError
+from scribe_dist.models.poisson.cells import LEAST_FREE_SHAPE
 from scribe_dist.models.poisson.consensus import consensus, matched
 from scribe_dist.models.poisson.model import Factorization, Guess
 from scribe_dist.models.poisson.prediction import held_out_sums
@@ -33,6 +34,26 @@ class Sweep(NamedTuple):
         return _stability(counts_gk, self.others)
 
 
+def warmed(
+    rounds: Rounds, model: Factorization, cells: Population, starts: list[Guess]
+) -> list[Guess]:
+    """A sparse prior traps a factor that nears 0, so the programs first settle without one."""
+    sparse = starts[0].priors
+    if min(sparse.theta.shape, sparse.beta.shape) >= LEAST_FREE_SHAPE:
+        return starts
+
+    def with_shapes(guess: Guess, least: float) -> Guess:
+        theta, beta = (
+            prior._replace(shape=np.float32(max(asked.shape, least)))
+            for prior, asked in zip(guess.priors[:2], sparse[:2], strict=True)
+        )
+        return guess._replace(priors=guess.priors._replace(theta=theta, beta=beta))
+
+    free = [with_shapes(start, LEAST_FREE_SHAPE) for start in starts]
+    runs = _trials(rounds, model, cells, [], free).conclusion.shared
+    return [with_shapes(run.attrs["guess"], 0) for run in runs]
+
+
 def run_sweep(
     rounds: Rounds,
     model: Factorization,
@@ -42,8 +63,7 @@ def run_sweep(
     sizes: list[int],
 ) -> Sweep:
     """`starts` has each size's restarts in a row."""
-    trial = Together(replace(model, is_trial=True))
-    outcome = rounds.fit(trial, training, samples, [Member(start) for start in starts])
+    outcome = _trials(rounds, model, training, samples, starts)
     runs = outcome.conclusion.shared
     parts = rounds.over_cells(
         held_out_sums, [run.shared for run in runs], training, "held-out score"
@@ -70,6 +90,17 @@ def run_sweep(
     best, *others = ranked[np.argmax(columns["score"] >= top - max(TIE_SHARE * top, TIE_NATS))]
     scores = table("n_programs", pd.Index(sizes), columns)
     return Sweep(scores, consensus(best, others), others, outcome.converged)
+
+
+def _trials(
+    rounds: Rounds,
+    model: Factorization,
+    cells: Population,
+    samples: list[Population],
+    starts: list[Guess],
+) -> Outcome:
+    trial = Together(replace(model, is_trial=True))
+    return rounds.fit(trial, cells, samples, [Member(start) for start in starts])
 
 
 def _stability(counts_gk: np.ndarray, others: list[Guess]) -> np.ndarray:

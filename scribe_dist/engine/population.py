@@ -47,7 +47,7 @@ class Population:
     statistics: Statistics
     """Of the chosen cells' counts, whatever the view."""
     given: Arrays
-    """What is known of each chosen cell: its `index` in the atlas, its `panel`, and any more."""
+    """What is known of each chosen cell; see `Cells.given`."""
     view: View | None = None
     key: str = field(default_factory=lambda: uuid.uuid4().hex, init=False)
 

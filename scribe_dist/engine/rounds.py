@@ -166,8 +166,7 @@ def _over_cells(
     kept: Kept,
 ) -> Arrays:
     with jax_scope():
-        cells = portion.cells(space, blocks, spills=False)
-        return function(space.shared(version), cells, space.recall(kept))
+        return function(space.shared(version), portion.cells(space, blocks), space.recall(kept))
 
 
 def _global_step(space: Workspace, model: Model, version: int) -> Report:

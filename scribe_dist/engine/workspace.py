@@ -36,7 +36,7 @@ class Kept(NamedTuple):
 class Workspace:
     def __init__(self, job: str, worker: Worker) -> None:
         self._job, self._worker, self.address = job, worker, worker.address
-        self.cache = ArrayCache(worker.local_directory)
+        self._blocks, self._own = (ArrayCache(worker.local_directory) for _ in range(2))
         self._shared: tuple[int, Any] = (-1, None)
         self._fields: dict[str, list[str]] = {}
         self._silent_peers: set[str | None] = {None, worker.address}
@@ -44,9 +44,9 @@ class Workspace:
         worker.handlers["scribe_dist_recall"] = _serve_own
 
     def blocks(self, key: str, make: Callable[[], Iterable[Block]], spills: bool) -> list[Block]:
-        if (arrays := self.cache.get(key)) is None:
+        if (arrays := self._blocks.get(key)) is None:
             arrays = [array for block in make() for array in block]
-            self.cache.put(key, arrays, spills)
+            self._blocks.put(key, arrays, spills)
         n_fields = len(Block._fields)
         return [Block(*arrays[at : at + n_fields]) for at in range(0, len(arrays), n_fields)]
 
@@ -54,10 +54,10 @@ class Workspace:
         """The version before stays, for a step that is retried."""
         assert kept.version is not None
         for stale in (kept, kept._replace(version=kept.version - 2)):
-            self.cache.drop(stale.name)
+            self._own.drop(stale.name)
             self._fields.pop(stale.name, None)
         self._fields[kept.name] = list(own)
-        self.cache.put(kept.name, list(own.values()))
+        self._own.put(kept.name, list(own.values()))
 
     def recall(self, kept: Kept) -> dict[str, np.ndarray] | None:
         """They follow a task that has moved, so that only a lost worker can change a result."""
@@ -76,8 +76,12 @@ class Workspace:
         return own
 
     def own(self, name: str) -> dict[str, np.ndarray] | None:
-        fields, arrays = self._fields.get(name), self.cache.get(name)
+        fields, arrays = self._fields.get(name), self._own.get(name)
         return dict(zip(fields, arrays, strict=True)) if fields and arrays else None
+
+    def close(self) -> None:
+        self._blocks.close()
+        self._own.close()
 
     def tell(self, action: str, **arguments: Any) -> Any:
         """Call the scheduler's board."""
@@ -122,4 +126,4 @@ def close_workspaces(job: str) -> None:
         _CLOSED.append(job)
         closing = [_OPEN.pop(key) for key in list(_OPEN) if key[0] == job]
     for space in closing:
-        space.cache.close()
+        space.close()

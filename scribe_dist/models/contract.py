@@ -31,8 +31,8 @@ class Cells(Protocol):
 
     @property
     def given(self) -> Arrays:
-        """Each cell's `index` in the atlas, its `panel` of measured genes, and what else the
-        model was promised."""
+        """Each cell's `index` in the atlas, its `panel` of measured genes, the `size` that it would
+        have with all genes, and what else the model was promised."""
 
     def held_out(self) -> "Cells":
         """The other side, where these are the training side of a split."""

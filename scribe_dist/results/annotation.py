@@ -19,6 +19,12 @@ TABLES = "rate", "intensity", "proportion"
 def annotate(adata: "AnnData", genes: xr.Dataset, cells: xr.Dataset, prefix: str) -> None:
     cells = _own_file(cells, adata.obs_names)
     var, obs = _places(genes, "gene", adata.var_names), _places(cells, "cell", adata.obs_names)
+    for alias in ("gene_id", "symbol"):
+        if var is None and alias in genes:
+            is_unique_g = ~pd.Index(genes[alias].values).duplicated(keep=False)
+            by_alias = genes.assign_coords(gene=genes[alias].values).isel(gene=is_unique_g)
+            if (var := _places(by_alias, "gene", adata.var_names)) is not None:
+                genes = by_alias
     if var is None and obs is None:
         raise InputError(
             "The AnnData shares no gene or cell name with the result: its genes begin with "

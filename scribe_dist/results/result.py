@@ -29,6 +29,8 @@ class Result:
     def save(self, out: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write a Zarr store that `load` or `xarray.open_datatree` opens; all of it or nothing."""
         storage.write(out, self.kind, self._groups(), self.attrs, overwrite)
+        if storage.has_tables_in(self.cells, out):
+            self.cells = storage.read_group(out, "cells")
 
     def annotate(self, adata: "AnnData", prefix: str = "scribe_") -> None:
         """Add each variable to `adata.var` or `adata.obs` as `prefix` + its name, matched by name.

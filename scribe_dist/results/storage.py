@@ -19,6 +19,7 @@ from scribe_dist.results.variables import in_order
 
 FORMAT_VERSION = 1
 CHUNK = 2**20
+HOME = "scribe_dist_home"
 LOADED_BYTES = 2**25
 """A table over cells that is larger stays on disk until it is used."""
 
@@ -79,7 +80,15 @@ def read_group(path: str | os.PathLike[str], name: str, without: Iterable[Any] =
     with xr.open_dataset(
         store, engine="zarr", group=name, drop_variables=without, **settings
     ) as data:
-        return _in_memory(data)
+        found = _in_memory(data)
+    for table in _tables(found):
+        found[table].encoding[HOME] = store.root
+    return found
+
+
+def has_tables_in(cells: xr.Dataset, path: str | os.PathLike[str]) -> bool:
+    home = Path(path).expanduser().resolve()
+    return any(each.encoding.get(HOME) == home for each in cells.data_vars.values())
 
 
 class _SameStore(LocalStore):

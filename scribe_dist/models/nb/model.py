@@ -33,7 +33,7 @@ Tables = tuple[np.ndarray, np.ndarray] | None
 class Settled(NamedTuple):
     tables: Tables
     shift: float
-    """How far the common scale has moved since the cells were last fitted."""
+    """How far the common scale has moved since the tables were made."""
     shift_variance: float
 
 
@@ -50,6 +50,8 @@ class State(NamedTuple):
     log_factorials: float
     trail: Trail
     optimum: genes.Optimum | None
+    cells_q: Gaussian | None = None
+    """The one that the cells were last fitted to."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,7 @@ class NegativeBinomial:
     log_rung_i: np.ndarray
     shared_phi: bool
     anchor_sigma: float | None
-    share_p: np.ndarray
-    """The part of a cell's mRNA that each panel measures."""
+    n_panels: int
     max_sampled = 15
     max_passes = 50
 
@@ -74,7 +75,12 @@ class NegativeBinomial:
         log_capture_j = lattice.nodes_covering(centre_n.min() - below, centre_n.max() + above)
         log_rung_i = likelihood.rung_nodes(statistics.histogram_gk.indices.max(initial=1))
         return cls(
-            scale, log_capture_j, log_rung_i, shared_phi, anchor_sigma, statistics.coverage.share_p
+            scale,
+            log_capture_j,
+            log_rung_i,
+            shared_phi,
+            anchor_sigma,
+            len(statistics.coverage.share_p),
         )
 
     def start(self, statistics: Statistics, previous: State | None) -> State:
@@ -111,9 +117,9 @@ class NegativeBinomial:
 
     def local_step(self, shared: Any, cells: Cells, own: Arrays | None) -> tuple[Arrays, Arrays]:
         panel_n = cells.given["panel"]
-        nodes_j, library_size_n = self.log_capture_j, np.maximum(cells.library_size_n, 1.0)
+        nodes_j, library_size_n = self.log_capture_j, cells.library_size_n.astype(float)
         # A total of one molecule saturates every cell, which is the model without capture.
-        centre_n = np.log(library_size_n / self.share_p[panel_n] / (self.scale.total_mrna or 1))
+        centre_n = np.log(cells.given["size"] / (self.scale.total_mrna or 1))
         # A saturated cell is held at ν = 1, and has no say in the common scale.
         held_n = (centre_n > 0) | (shared is None)
         held_x = np.minimum(centre_n[held_n], 0)
@@ -135,7 +141,7 @@ class NegativeBinomial:
             first_n, weights_ns = per_cell.pop("first"), per_cell.pop("weights")
         first_n[held_n], weights_ns[held_n] = lattice.stencil(held_x, nodes_j)
         per_cell["log_capture"][held_n] = held_x[:, None]
-        cells_pj = np.zeros((len(self.share_p), len(nodes_j)))
+        cells_pj = np.zeros((self.n_panels, len(nodes_j)))
         slots_ns = (panel_n * len(nodes_j) + first_n)[:, None] + np.arange(STENCIL)
         cells_pj.flat = np.bincount(slots_ns.ravel(), weights_ns.ravel(), cells_pj.size)
         summary = {
@@ -165,11 +171,13 @@ class NegativeBinomial:
 
         trail, mean_2g = extrapolate(state.trail, state.q.mean_2g, optimum.q.mean_2g, weight_2g)
         q = optimum.q._replace(mean_2g=mean_2g)
-        state = state._replace(q=q, hyper=optimum.hyper, trail=trail, optimum=optimum)
+        state = state._replace(
+            q=q, hyper=optimum.hyper, trail=trail, optimum=optimum, cells_q=state.q
+        )
         return state, Report(float(elbo), float(movement))
 
     def conclude(self, state: State, summary: Arrays) -> Conclusion:
-        assert state.optimum is not None
+        assert state.optimum is not None and state.cells_q is not None
         whole, priors = self._whole(state, summary), self._priors(state, summary)
         start = state.optimum.q, state.optimum.hyper
         optimum = jax.device_get(
@@ -184,7 +192,7 @@ class NegativeBinomial:
             log_phi_3g, prior_2 = jax.device_get(overdispersion.integrate(*inputs, optimum.shift))
             location, spread = prior_2[0], np.exp(prior_2[1])
         variables = posterior.gene_variables(optimum, log_phi_3g)
-        tables = self.broadcast(state._replace(q=optimum.q))
+        tables = self.broadcast(state._replace(q=state.cells_q))
         return Conclusion(
             {name: values[: state.n_genes] for name, values in variables.items()},
             {"log_phi_mean": float(location), "log_phi_sd": float(spread)},
@@ -192,9 +200,8 @@ class NegativeBinomial:
         )
 
     def cell_variables(self, shared: Settled, cells: Cells, own: Arrays | None) -> Arrays:
-        shift = shared.shift if own else 0.0
         own = own or self.local_step(shared.tables, cells, None)[1]
-        return posterior.cell_variables(own["log_capture"], shift, shared.shift_variance)
+        return posterior.cell_variables(own["log_capture"], shared.shift, shared.shift_variance)
 
     def _priors(self, state: State, summary: Arrays) -> Priors:
         """With what the free cells' capture prior says of the common scale."""

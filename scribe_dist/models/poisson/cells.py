@@ -20,6 +20,8 @@ from scribe_dist.models.poisson.factors import (
 FIRST_STRIDE, LONGEST_STRIDE = 2.0, 30.0
 """In plain steps. Programs that share genes trade counts so slowly that a plain step is short."""
 LAST_SWEEPS = 24
+LEAST_FREE_SHAPE = 0.5
+"""Of a prior under which a factor that is near 0 can still come back."""
 
 
 class Programs(NamedTuple):
@@ -147,6 +149,6 @@ def _account(
     expected_n = exposure_n * (start.mean_nk * rates.exposure_lk[stratum_n]).sum(axis=1)
     return exposure_n[:, None] * q.mean_nk, {
         "elbo": elbo_n(start, rates.prior) - expected_n,
-        "prior_rates": q.prior_rate_n.astype(float),
+        "prior_rates": q.prior_rate_n.astype(float) * rates.prior.rate,  # near 1, on any scale
         "prior_terms_k": (q.prior_rate_n[:, None] * q.mean_nk).astype(float),
     }

@@ -92,7 +92,8 @@ def balanced(
 ) -> tuple[Evidence, Priors]:
     """Put each program's scale, and the laws of the priors' rates, where the ELBO is highest.
 
-    The last two are sums over the cells: of the rate of θ's prior, and of that times θ.
+    The last two are sums over the cells: of the rate of θ's prior over its law's mean, and of
+    that rate times θ.
     """
     q = _programs(evidence, multiplier_gd, priors, layout)
     is_measured_g = layout.measured_gl.any(axis=1)
@@ -104,7 +105,7 @@ def balanced(
         return prior._replace(rate=jnp.where(prior.varies, rate.astype(jnp.float32), prior.rate))
 
     return evidence._replace(usage_lk=(evidence.usage_lk * scale_k).astype(jnp.float32)), Priors(
-        learned(priors.theta, n_cells / prior_rates),
+        learned(priors.theta, priors.theta.rate * n_cells / prior_rates),
         learned(priors.beta, n_genes / prior_rate_g.sum()),
         priors.multiplier,
     )

@@ -132,8 +132,11 @@ class Factorization:
         """The programs come in order of falling share."""
         best = state.best
         fitted = best.genes()
+        usage_lk = best.evidence.usage_lk
+        counts_l = (usage_lk * self._programs(best, fitted).rates.exposure_lk).sum(axis=1)
+        fitted = _for_the_average_dataset(fitted, best.layout, counts_l)
         programs = self._programs(best, fitted)
-        yield_k = (best.evidence.usage_lk * programs.rates.exposure_lk).sum(axis=0, dtype=float)
+        yield_k = usage_lk.sum(axis=0, dtype=float) * programs.mean_gk.sum(axis=0, dtype=float)
         order_k = np.argsort(-yield_k, kind="stable")
         found = {"program_counts": best.evidence.counts_gk}
         if not self.is_trial:
@@ -172,3 +175,19 @@ class Factorization:
             usage_k,
             best.priors.theta,
         )
+
+
+def _for_the_average_dataset(fitted: Genes, layout: Layout, counts_l: np.ndarray) -> Genes:
+    """Move a factor from each gene's multipliers to its rates, so that they average 1 by counts."""
+    if fitted.multiplier_gd.shape[1] == 1:
+        return fitted
+    sums = (
+        each @ counts_l + 1e-9
+        for each in (genes.reach_gl(fitted.multiplier_gd, layout), layout.measured_gl)
+    )
+    mean_g = np.divide(*sums)[:, None]
+    return fitted._replace(
+        mean_gk=fitted.mean_gk * mean_g,
+        geometric_gk=fitted.geometric_gk * mean_g,
+        multiplier_gd=fitted.multiplier_gd / mean_g,
+    )

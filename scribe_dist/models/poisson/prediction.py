@@ -51,7 +51,10 @@ def cell_variables(settled: Settled, cells: Cells, own: Arrays | None) -> Arrays
     variables, weights_nk = cells.map(_with_intervals, shared, counts_nk, *given)[0]
     log_n = _log_probability(cells, programs, programs.mean_gk, weights_nk)
     log_ways_n = gammaln(cells.library_size_n + 1.0) - cells.log_factorials_n()
-    return variables | {"log_likelihood": log_n + log_ways_n}
+    variables["log_likelihood"] = log_n + log_ways_n
+    for values in variables.values():
+        values[cells.library_size_n == 0] = np.nan
+    return variables
 
 
 def held_out_sums(runs: list[Settled], cells: Cells, own: Arrays | None) -> Arrays:
