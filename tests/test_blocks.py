@@ -107,6 +107,7 @@ def test_quotient_products_equal_dense_ones(backend, rows, seed):
     error_n = np.abs(found.log_n - (dense * np.log(rates_ng)).sum(axis=1))
     assert (error_n <= 5e-6 * dense.sum(axis=1)).all()
     np.testing.assert_array_equal(products(weights_nk).by_cell_nk, found.by_cell_nk)
+    np.testing.assert_array_equal(products(weights_nk, logs=True).log_n, found.log_n)
     np.testing.assert_allclose(cells.log_factorials_n(), gammaln(dense + 1).sum(axis=1))
 
 

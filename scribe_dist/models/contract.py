@@ -16,7 +16,7 @@ class Quotients(NamedTuple):
     """Sums over the nonzeros, whose rates are weights @ table.T."""
 
     by_cell_nk: np.ndarray
-    """(counts / rates) @ table."""
+    """(counts / rates) @ table, unless `logs` alone was asked for."""
     log_n: np.ndarray
     """Each cell's Σ count × log rate, if `logs` was asked for."""
     by_gene_gk: np.ndarray

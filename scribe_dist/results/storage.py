@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,8 @@ def write(
         for group, data in groups.items()
     }
     with staged(path, overwrite) as draft:
+        pieces = iter(pieces)
+        pieces = chain(list(islice(pieces, 1)), pieces)  # the workers go on while names are written
         tree = xr.DataTree.from_dict({"/": root, **groups})
         # Every chunk is written, so that `read` can tell a lost one from one of fill values.
         tree.to_zarr(

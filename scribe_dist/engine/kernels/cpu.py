@@ -101,7 +101,8 @@ def _quotients(
     out_gk: np.ndarray,
     vectors: tuple[int, ...],
 ) -> None:
-    """`rows` come as the weights, and leave as the sums. Outputs of no length are skipped."""
+    """`rows` come as the weights, and leave as the sums. Outputs of no length are skipped,
+    and so are the sums where only the logs are asked for."""
     width, start, cursor = LANES * len(vectors), 0, 0
     weights_k = numba.carray(in_registers(vectors), width)
     # Two sums, so that an addition need not wait for the one before.
@@ -133,6 +134,8 @@ def _quotients(
                 for e in range(length):
                     total += values[e] * log(rates[e])
                 log_n[n] += total
+                if not len(out_gk):
+                    continue
             for e in range(length):
                 values[e] /= rates[e]
             for e in range(length // 2):

@@ -177,7 +177,8 @@ class NegativeBinomial:
         return state, Report(float(elbo), float(movement))
 
     def conclude(self, state: State, summary: Arrays) -> Conclusion:
-        assert state.optimum is not None and state.cells_q is not None
+        assert state.optimum is not None
+        assert state.cells_q is not None
         whole, priors = self._whole(state, summary), self._priors(state, summary)
         start = state.optimum.q, state.optimum.hyper
         optimum = jax.device_get(

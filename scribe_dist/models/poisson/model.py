@@ -15,7 +15,7 @@ from scribe_dist.models.poisson.genes import Evidence, Genes, Layout, Priors
 from scribe_dist.models.poisson.groups import by_group, counts_by_group
 from scribe_dist.models.poisson.prediction import Settled
 
-COLD_STEPS, WARM_STEPS = 4, 2
+COLD_STEPS, WARM_STEPS = 3, 2
 """Of the cells alone, before the step that they take with the genes."""
 MOST_MOMENTUM, BACK = 0.9, -1.0
 TOLERANCES, SMALL_COUNTS = (3e-5, 1e-3), 5e6
