@@ -136,7 +136,8 @@ def _programs(evidence: Evidence, multiplier_gd: Array, priors: Priors, layout: 
 def _multipliers(evidence: Evidence, beta: Gamma, priors: Priors, layout: Layout) -> Gamma:
     usage_gl = layout.measured_gl * product(beta.mean_nk, evidence.usage_lk.T)
     usage_gd = jnp.zeros_like(evidence.counts_gd).at[:, layout.dataset_l].add(usage_gl)
-    q = posterior(evidence.counts_gd, usage_gd, priors.multiplier)
+    shape, rate, _ = priors.multiplier
+    q = Gamma(shape + evidence.counts_gd, rate + usage_gd, jnp.full(len(usage_gd), rate))
     shapes = (
         usage_gd.shape[1] * priors.multiplier.shape - beta.shape_nk.shape[1] * priors.beta.shape
     )

@@ -46,8 +46,8 @@ class State(NamedTuple):
     momentum: float = 0.0
     streak: int = 0
     elbo: float = -np.inf
-    gain: float = 0.0
-    """What the next round is expected to gain, in nats per count."""
+    gains: tuple[float, ...] = ()
+    """Of the last few rounds on these cells, in nats per count."""
     sketch_mk: np.ndarray | None = None
 
 
@@ -112,7 +112,7 @@ class Factorization:
         # A leap that fell short is taken back. After that only a lost worker can lower the ELBO.
         if self.leaps and state.momentum != BACK and not elbo >= state.elbo:
             state = state._replace(genes=best.genes(), momentum=BACK, streak=state.streak // 3)
-            return state, Report(state.elbo, max(state.gain / tolerance, 2))
+            return state, Report(state.elbo, max(_next_gain(state.gains) / tolerance, 2))
 
         sums = (summary[name] for name in ("cells", "prior_rates", "prior_terms_k"))
         inputs = evidence, tried.multiplier_gd, best.priors, best.layout
@@ -121,12 +121,10 @@ class Factorization:
         if momentum := min(state.streak / (state.streak + 3), MOST_MOMENTUM) * self.leaps:
             onward = genes.by_momentum(evidence, best.evidence, np.float32(momentum), priors.beta)
             leap = found._replace(evidence=onward)
-        gain = 0.0 if is_first else abs(elbo - state.elbo) / n_counts
-        # One small gain among large ones is a stumble, not the summit.
-        gain = max(gain / FIRST_FALL if state.gain == 0 else gain, state.gain / 3)
+        gains = () if is_first else (*state.gains[-3:], abs(elbo - state.elbo) / n_counts)
         sketch_mk = summary["sketch_mk"].astype(np.float32)
-        state = State(found, leap.genes(), momentum, state.streak + 1, elbo, gain, sketch_mk)
-        return state, Report(elbo, max(gain / tolerance, 2 * is_first))
+        state = State(found, leap.genes(), momentum, state.streak + 1, elbo, gains, sketch_mk)
+        return state, Report(elbo, 2 if is_first else _next_gain(gains) / tolerance)
 
     def conclude(self, state: State, summary: Arrays) -> Conclusion:
         """The programs come in order of falling share."""
@@ -175,6 +173,13 @@ class Factorization:
             usage_k,
             best.priors.theta,
         )
+
+
+def _next_gain(gains: tuple[float, ...]) -> float:
+    if len(gains) < 2:
+        return sum(gains) / FIRST_FALL
+    # One small gain among large ones is a stumble, not the summit.
+    return max(gain / 3**age for age, gain in enumerate(gains[:0:-1]))
 
 
 def _for_the_average_dataset(fitted: Genes, layout: Layout, counts_l: np.ndarray) -> Genes:
