@@ -4,6 +4,7 @@ import shutil
 import tracemalloc
 
 import anndata
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +12,8 @@ import xarray as xr
 
 import scribe_dist
 from scribe_dist import InputError, Programs
+from scribe_dist.engine import cluster
+from scribe_dist.engine.job import Job
 from scribe_dist.results import storage, streaming
 from tests.helpers import HUMAN, distance_in_sd, fit, named, write_h5ad
 from tests.programs import factorize
@@ -255,6 +258,27 @@ def test_tables_on_disk_are_never_those_of_another_result(tmp_path, programs):
     shutil.rmtree(out)
     with pytest.raises(InputError, match="moved or replaced"):
         second.cells.proportion.to_numpy()
+
+
+def test_workers_wait_for_a_slow_writer(tmp_path, planted, monkeypatch):
+    submitted, written, submit, stream = [], [], Job._submit, storage.stream
+
+    def counted(job, name, *call):
+        submitted.append(name == "_over_cells")
+        return submit(job, name, *call)
+
+    def watched(pieces):
+        for piece in pieces:
+            written.append(sum(submitted) - len(written))
+            yield piece
+
+    monkeypatch.setattr(Job, "_submit", counted)
+    monkeypatch.setattr(cluster, "CPU_COUNT", 2)
+    monkeypatch.setattr(storage, "stream", lambda *call: stream(*call[:2], watched(call[2])))
+    with dask.config.set({"scribe-dist.block-nonzeros": 10_000}):
+        factorize(planted, 4, out=tmp_path / "a.zarr", tolerance=0.1)
+    assert len(written) > 12
+    assert max(written) <= 6
 
 
 def test_the_cells_tables_are_never_whole_in_memory(tmp_path):

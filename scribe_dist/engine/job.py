@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Self
 
 from distributed import Client, Future, as_completed, get_worker
@@ -80,17 +81,32 @@ class Job:
         return _unwrap(self._submit(function.__name__, (_call, function, *args), inputs))[1]
 
     def each(
-        self, shards: Sequence[Shard], function: Callable[..., Any], args: Sequence[tuple]
+        self,
+        shards: Sequence[Shard],
+        function: Callable[..., Any],
+        args: Sequence[tuple],
+        paced: bool = False,
     ) -> Iterator[tuple[int, Any]]:
-        """function(workspace, blocks, *args[i]) for each shard i, in the order they finish."""
-        pending = {}
-        try:
-            for index, shard in enumerate(shards):
+        """function(workspace, blocks, *args[i]) for each shard i, in the order they finish.
+
+        If `paced`, the workers keep only a little ahead of the caller, so that no results pile up.
+        """
+        pending: dict[Future, int] = {}
+        waiting, finished = enumerate(shards), as_completed(loop=self._client.loop)
+
+        def submit(count: int) -> None:
+            for index, shard in islice(waiting, count):
                 call = (_call, _on_blocks, function, args[index], shard.key, self._spills)
-                pending[self._submit(function.__name__, call, [shard.recipe], shard.worker)] = index
-            for future in as_completed(pending, loop=self._client.loop):
+                future = self._submit(function.__name__, call, [shard.recipe], shard.worker)
+                pending[future] = index
+                finished.add(future)
+
+        try:
+            submit(2 * sum(self._client.nthreads().values()) + 1 if paced else len(shards))
+            for future in finished:
                 index = pending.pop(future)
                 shards[index].worker, result = _unwrap(future)
+                submit(1)
                 yield index, result
         finally:
             for future in pending:

@@ -79,7 +79,7 @@ class Rounds:
         self._version += 1
         self._job.tell("publish", version=self._version, state=b"", shared=pickle.dumps(shared))
         self._progress.begin(stage, population.n_cells, is_routine=True)
-        yield from self._each(_over_cells, function, population)
+        yield from self._each(_over_cells, function, population, paced=True)
 
     def _round(self, model: Model, population: Population, name: str, is_routine: bool) -> Round:
         began, n_cells = time.monotonic(), population.n_cells
@@ -92,14 +92,14 @@ class Rounds:
         return Round(report.elbo, report.movement, n_cells, len(workers), time.monotonic() - began)
 
     def _each(
-        self, task: Callable[..., Any], first: Any, population: Population
+        self, task: Callable[..., Any], first: Any, population: Population, paced: bool = False
     ) -> Iterator[tuple[slice, Any]]:
         shards, rows, portions = zip(*population.portions(), strict=True)
         args = [
             (first, self._version, part, portion, Kept(portion.key, self._kept_in, shard.worker))
             for part, (shard, portion) in enumerate(zip(shards, portions, strict=True))
         ]
-        for part, result in self._job.each(shards, task, args):
+        for part, result in self._job.each(shards, task, args, paced):
             self._progress.advance(rows[part].stop - rows[part].start)
             yield rows[part], result
 
