@@ -190,7 +190,10 @@ def test_the_programs_outlive_a_worker_that_is_killed(client, planted_store, pro
     with dask.config.set(BLOCKS):
         found = factorize(planted_store, 4, client=client)
     assert found.attrs["converged"]
-    assert [each.n_workers for each in done[2:4]] == [3, 2]
+    # Its successor may join before the next round ends, so the count of workers shows nothing.
+    assert done[2].n_workers == 3
+    assert len(done) > 3
+    assert next(iter(pids)) not in client.nthreads()
     assert paired(found.genes.rate.values, programs.genes.rate.values)[1].min() > 0.999
     assert (
         paired(found.cells.proportion.values.T, programs.cells.proportion.values.T)[1].min() > 0.999
