@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from scribe_dist.api.programs import Programs
     from scribe_dist.api.surveying import Survey, survey
     from scribe_dist.api.transforming import Transformed
-    from scribe_dist.simulation import simulate, simulate_programs
+    from scribe_dist.simulation.anchored import simulate
+    from scribe_dist.simulation.programs import simulate_programs
 
 __version__ = "0.1.0"
 __all__ = [
@@ -41,8 +42,8 @@ _HOMES = {
     "survey": "api.surveying",
     "Survey": "api.surveying",
     "Transformed": "api.transforming",
-    "simulate": "simulation",
-    "simulate_programs": "simulation",
+    "simulate": "simulation.anchored",
+    "simulate_programs": "simulation.programs",
 }
 
 

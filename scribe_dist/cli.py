@@ -14,7 +14,11 @@ from scribe_dist.errors import InputError, check_choice, without_credentials
 ORGANISMS = "human, mouse, yeast or ecoli"
 PRIORS = {
     **{name: name for name in ("organism", "eta_capture", "odds_ratio")},
-    **{f"{name}_prior": name for name in ("theta", "beta", "multiplier")},
+    "mean_expression": "mean_expression",
+    **{
+        f"{name}_prior": name
+        for name in ("theta", "beta", "multiplier", "zero_inflation", "overdispersion")
+    },
 }
 
 
@@ -58,8 +62,9 @@ def _run(command: str, **options: Any) -> str:
         from scribe_dist.demo import run_demo
 
         return run_demo(**options)
+    priors = {key: options.pop(name) for name, key in PRIORS.items() if name in options}
     if command == "simulate":
-        return f"Wrote {_simulate(**options)}"
+        return f"Wrote {_simulate(priors, **options)}"
     if len(options["source"]) == 1:
         options["source"] = options["source"][0]
     for name, convert in [("cells", _cells), ("genes", _names), ("storage_options", _settings)]:
@@ -69,7 +74,6 @@ def _run(command: str, **options: Any) -> str:
         options["n_programs"] = options["n_programs"][0]
     if (plot := options.pop("plot", None)) is not None:
         _check_plot(plot, options)
-    priors = {key: options.pop(name) for name, key in PRIORS.items() if name in options}
     result = getattr(scribe_dist, command)(priors=priors, **options)
     if plot is not None:
         result.plot_sweep().figure.savefig(plot, dpi=200)
@@ -78,12 +82,22 @@ def _run(command: str, **options: Any) -> str:
     return f"{result!r}\nNothing was saved: pass --out PATH to keep the result."
 
 
-def _simulate(**options: Any) -> Path:
+def _simulate(priors: dict[str, Any], **options: Any) -> Path:
+    if "organism" in priors:
+        options["organism"] = priors.pop("organism")
     if "n_programs" not in options:
-        return scribe_dist.simulate(**options)
-    if options.keys() & {"n_types", "organism", "capture"}:
+        return scribe_dist.simulate(priors=priors, **options)
+    if priors or options.keys() - {
+        "path",
+        "n_cells",
+        "n_genes",
+        "n_programs",
+        "seed",
+        "progress",
+        "overwrite",
+    }:
         raise InputError(
-            "--n-programs draws from another model, without types, organism or capture."
+            "--n-programs draws from another model, without types, datasets, capture or their priors."
         )
     return scribe_dist.simulate_programs(**options)
 
@@ -150,6 +164,8 @@ def _parse(argv: Sequence[str] | None) -> dict[str, Any]:
     for name in ("survey", "fit"):
         commands[name].switch("--variable-capture", "a capture probability per cell (default: on)")
     _fit_options(commands["fit"])
+    for name in ("simulate", "fit"):
+        _model_options(commands[name])
     _factor_options(commands["factorize"])
     for command in commands.values():
         command.option("--seed", "seed of all that is random (default: 0)", type=int, metavar="N")
@@ -169,6 +185,7 @@ def _simulation_options(parser: Parser) -> None:
     parser.option("--n-cells", "cells (default: 5000)", type=int, metavar="N")
     parser.option("--n-genes", "genes (default: 2000)", type=int, metavar="N")
     parser.option("--n-types", "cell types (default: 1)", type=int, metavar="N")
+    parser.option("--n-datasets", "datasets (default: 1)", type=int, metavar="N")
     parser.option("--n-programs", "draw from so many gene programs instead", type=int, metavar="K")
     parser.option("--organism", f"{ORGANISMS} (default: human)", metavar="NAME")
     parser.option("--capture", "median capture (default: 0.02)", type=float, metavar="P")
@@ -228,8 +245,35 @@ def _source_options(parser: Parser) -> None:
     )
 
 
+def _model_options(parser: Parser) -> None:
+    parser.switch("--zero-inflation", "a chance of a zero for each gene (default: off)")
+    parser.option(
+        "--overdispersion", "none (the default), or bnb for heavier tails", metavar="KIND"
+    )
+    parser.option(
+        "--parameterization", "mean_odds (the default), mean_prob or canonical", metavar="KIND"
+    )
+    for flag, whose, default in [
+        ("--odds-ratio", "phi; or shared, for one phi", "gaussian"),
+        ("--zero-inflation-prior", "the gate", "gaussian"),
+        ("--overdispersion-prior", "omega", "horseshoe"),
+        ("--mean-expression", "the datasets' means", "gaussian"),
+        ("--capture-scaling-prior", "a total mRNA for each dataset", "none"),
+    ]:
+        parser.option(
+            flag, f"gaussian, horseshoe or neg, for {whose} (default: {default})", metavar="PRIOR"
+        )
+
+
 def _fit_options(parser: Parser) -> None:
-    parser.option("--odds-ratio", "gaussian (the default), or shared for one phi", metavar="PRIOR")
+    parser.option(
+        "--group-key",
+        "the obs columns whose levels each get their own parameters",
+        metavar="COLUMN",
+        nargs="+",
+        action="extend",
+    )
+    parser.option("--dataset-key", "the obs column of datasets, or file", metavar="COLUMN")
     parser.switch("--expression-anchor", "centre each gene's prior on its anchor (default: off)")
     parser.option(
         "--expression-anchor-sigma", "that prior's sd (default: 0.3)", type=float, metavar="SD"

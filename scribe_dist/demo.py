@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from scribe_dist.api.fitting import Fit, fit_zarr
-from scribe_dist.simulation import simulate
+from scribe_dist.simulation.anchored import simulate
 
 
 def recovery(fit: Fit, truth: anndata.AnnData) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """The scale of a fit (how many molecules a cell holds), and the mean anchors on that scale."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,10 @@ class Scale(NamedTuple):
             return np.ones(statistics.n_cells)
         return np.minimum(1, statistics.whole_size_n / self.total_mrna)
 
+    def exposure(self, statistics: Statistics) -> np.ndarray:
+        """That capture, summed over the cells that measured each gene."""
+        return statistics.coverage.sum_where_measured(self.capture(statistics))
+
     def saturated(self, statistics: Statistics) -> np.ndarray:
         return statistics.whole_size_n > (self.total_mrna or math.inf)
 
@@ -45,10 +50,17 @@ class Scale(NamedTuple):
         )
 
 
+def pooled_anchors(strata: Sequence[Statistics], scale: Scale) -> tuple[np.ndarray, np.ndarray]:
+    """Each gene's counts and its anchor. If no cell measured it, one typical cell stands in."""
+    total_g = np.sum([each.total_counts_g for each in strata], axis=0)
+    exposure_g = np.sum([scale.exposure(each) for each in strata], axis=0)
+    typical = scale.capture(strata[0]).mean()
+    return total_g, (total_g + 0.5) / np.where(exposure_g > 0, exposure_g, typical)
+
+
 def mean_anchors(statistics: Statistics, scale: Scale) -> tuple[np.ndarray, np.ndarray]:
     """Each gene's anchor, and the anchor's coefficient of variation."""
-    n_cells_g, capture_n = statistics.n_measuring_g, scale.capture(statistics)
-    mean_g = (statistics.total_counts_g + 0.5) / n_cells_g
+    n_cells_g, (total_g, anchor_g) = statistics.n_measuring_g, pooled_anchors([statistics], scale)
+    mean_g = (total_g + 0.5) / n_cells_g
     # With r by moments, (1 / mean + 1 / r) / C is this; no gene is steadier than a Poisson.
-    cv_g = np.sqrt(np.maximum(statistics.variance_g, mean_g) / n_cells_g) / mean_g
-    return mean_g / statistics.mean_where_measured(capture_n), cv_g
+    return anchor_g, np.sqrt(np.maximum(statistics.variance_g, mean_g) / n_cells_g) / mean_g

@@ -18,6 +18,8 @@ class Statistics(NamedTuple):
     library_size_n: np.ndarray
     partial: Coverage | None = None
     """Given where some cells did not measure some genes."""
+    strata: tuple["Statistics", ...] = ()
+    """The same of each set of cells that has genes of its own, if there are several."""
 
     @property
     def n_cells(self) -> int:
@@ -37,11 +39,6 @@ class Statistics(NamedTuple):
     def n_measuring_g(self) -> np.ndarray:
         """At least 1, so that it can divide."""
         return np.maximum(self.coverage.sum_where_measured(), 1)
-
-    def mean_where_measured(self, value_n: np.ndarray) -> np.ndarray:
-        """Of positive values. A gene that no cell measured takes the mean over all."""
-        sum_g = self.coverage.sum_where_measured(value_n)
-        return np.where(sum_g > 0, sum_g / self.n_measuring_g, value_n.mean())
 
     @property
     def total_counts_g(self) -> np.ndarray:
@@ -81,6 +78,19 @@ def summarize(blocks: Sequence[Block], n_genes: int) -> Statistics:
         sparse.csr_array((cells, (genes, counts)), shape=(n_genes, MAX_COUNT + 1)),
         np.concatenate([block.library_size_n for block in blocks]),
     )
+
+
+def by_count(blocks: Sequence[Block], n_genes: int) -> tuple[list[Block], sparse.coo_array]:
+    """Blocks whose genes are the entries of their histogram, and that histogram."""
+    histogram = summarize(blocks, n_genes).histogram_gk.tocoo()
+    code_kg, is_small = np.empty((COUNT_LIMIT, n_genes), np.int32), histogram.col < COUNT_LIMIT
+    code_kg[histogram.col[is_small], histogram.row[is_small]] = np.flatnonzero(is_small)
+    keys, recoded = np.ravel_multi_index(histogram.coords, histogram.shape), []
+    for block in blocks:
+        large = block.wide[block.wide[:, 1] >= COUNT_LIMIT]
+        large_code = np.searchsorted(keys, np.ravel_multi_index(large.T, histogram.shape))
+        recoded.append(block.recoded(code_kg, large_code))
+    return recoded, histogram
 
 
 class Accumulator:

@@ -1,22 +1,34 @@
 """The entry point `fit_zarr`, and its result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
-from scribe_dist.anchors.scale import RELATIVE, mean_anchors
+from scribe_dist.anchors.scale import RELATIVE
 from scribe_dist.anchors.total import GET_MOLECULES
 from scribe_dist.api.census import surveyed
-from scribe_dist.api.options import FitOptions
+from scribe_dist.api.fit_options import FitOptions
+from scribe_dist.api.fit_tables import fit_tables
+from scribe_dist.api.fit_transforming import transform_by_fit
 from scribe_dist.api.record import Census, history_of, progress_of, warn_unless_converged
-from scribe_dist.api.transforming import Transformed, transform_by_fit
+from scribe_dist.api.sampling import sample
+from scribe_dist.api.strata import Strata
+from scribe_dist.api.transforming import Transformed
 from scribe_dist.atlas.source import Source
+from scribe_dist.engine.job import Job
+from scribe_dist.engine.population import Population
 from scribe_dist.engine.rounds import Outcome, Rounds
 from scribe_dist.engine.scan import as_population, sample_share
+from scribe_dist.engine.strata import stratified
 from scribe_dist.errors import InputError
+from scribe_dist.models.nb.design import Design
 from scribe_dist.models.nb.model import NegativeBinomial
+from scribe_dist.progress import Progress
 from scribe_dist.results.result import Result
+
+LEAST_SAMPLED_CELLS = 20
 
 
 @dataclass(repr=False, eq=False)
@@ -24,25 +36,61 @@ class Fit(Result):
     """The posterior: each parameter's median, with `NAME_lower` and `NAME_upper` at 95%."""
 
     history: xr.Dataset
+    dependence: xr.Dataset
+    """How the parameters covary, which `sample` needs."""
+    groups: xr.Dataset | None = None
+    datasets: xr.Dataset | None = None
     kind = "fit"
+
+    def sample(
+        self, n: int = 1000, *, genes: Any = None, cells: Any = None, seed: int = 0
+    ) -> xr.DataTree:
+        """`n` joint posterior draws, as a tree with a `posterior` group that ArviZ takes.
+
+        `genes` and `cells` are masks or lists of names; with neither, all genes are drawn. A gene's
+        `composition` is its share of one new cell's mRNA.
+        """
+        return sample(self, self.dependence, self.datasets, n, genes, cells, seed)
 
     def transform(self, source: Source, **options: Any) -> Transformed:
         """Infer new cells' capture, with the genes held as they were fitted.
 
         Genes are matched by identifier, in any order, and those that `source` lacks count as
-        unmeasured. The options are those of `fit_zarr` that say what to read and where to work.
+        unmeasured. The options are those of `fit_zarr` that say what to read and where to work,
+        and `group_key` and `dataset_key`, which are by default the fit's.
         """
-        return transform_by_fit(self, source, options)
+        return transform_by_fit(self, self.dependence, self.datasets, source, options)
 
     def _facts(self) -> dict[str, str]:
-        options = self.attrs["options"]
+        options, priors = self.attrs["options"], self.attrs["options"]["priors"]
+        families = {
+            "phi": priors["odds_ratio"],
+            "gate": priors["zero_inflation"],
+            "omega": priors["overdispersion"],
+            "dataset means": priors["mean_expression"],
+            "capture scaling": options["capture_scaling_prior"],
+        }
         model = [
-            "negative binomial",
+            "zero-inflated " * options["zero_inflation"]
+            + "beta " * (options["overdispersion"] == "bnb")
+            + "negative binomial",
             "variable capture" if options["variable_capture"] else "no capture",
-            f"{options['priors']['odds_ratio']} phi",
+            *(
+                f"{family} {name}"
+                for name, family in families.items()
+                if family not in (None, "none")
+            ),
+            *["canonical"] * (options["parameterization"] == "canonical"),
             *["mean anchor"] * options["expression_anchor"],
         ]
         facts = {"status": self._status(), "model": ", ".join(model)}
+        if self.groups is not None:
+            n_cells_k, keys = self.groups["n_cells"].values, " and ".join(options["group_key"])
+            facts["groups"] = (
+                f"{len(n_cells_k):,} by {keys}, of {n_cells_k.min():,} to {n_cells_k.max():,} cells"
+            )
+        if self.datasets is not None:
+            facts["datasets"] = f"{self.datasets.sizes['dataset']:,} by {options['dataset_key']}"
         return facts | super()._facts() | self._scale_facts()
 
 
@@ -59,7 +107,21 @@ def fit_zarr(source: Source, **options: Any) -> Fit:
     priors : dict, optional
         `"organism"`: "human", "mouse", "yeast" or "ecoli"; read from the data by default.
         `"eta_capture"`: (log of the mRNA molecules per cell, its sd), in place of an organism's.
-        `"odds_ratio"`: "gaussian" (the default) for a phi per gene, or "shared" for one phi.
+        `"odds_ratio"`, `"zero_inflation"`, `"overdispersion"` and `"mean_expression"`: the prior
+        over genes of phi, the gate, omega and the datasets' means. Each is "gaussian", "horseshoe"
+        or "neg": by default "horseshoe" for omega and else "gaussian". phi may also be "shared".
+    group_key : str or list of str, optional
+        The obs column or columns whose levels each get their own parameters, such as cell types.
+    dataset_key : str, optional
+        The obs column of datasets, or "file". Each gets its own means, tied to the others'.
+    capture_scaling_prior : "none", "gaussian", "horseshoe" or "neg", default "none"
+        Give each dataset its own total mRNA, with this prior.
+    zero_inflation : bool, default False
+        Let a count be 0 with a chance, `gate`, for each gene.
+    overdispersion : "none" or "bnb", default "none"
+        The beta negative binomial has heavier tails, and 1 + `omega` times the variance.
+    parameterization : "mean_odds", "mean_prob" or "canonical", default "mean_odds"
+        The first two are one model. The last learns its prior over genes on log r, not log mu.
     expression_anchor : bool, default False
         Centre each gene's prior on its mean count over the mean capture.
     expression_anchor_sigma : float, default 0.3
@@ -98,17 +160,16 @@ def fit_zarr(source: Source, **options: Any) -> Fit:
     """
     chosen = FitOptions.parse(options)
     with surveyed(source, chosen, sample_share) as (job, census, progress):
-        model = _model(census, chosen)
-        samples = []
-        if census.sample.blocks:
-            samples.append(as_population(job, census.sample, census.population))
-            census.sample.blocks.clear()  # the workers have them now
+        _check_scale(census, chosen)
+        whole = census.population
+        strata = Strata.of(census.atlas, chosen, whole.given["index"])
+        whole = replace(whole, given=whole.given | {"stratum": strata.stratum_n})
+        samples, whole = _samples(job, census, whole, progress), stratified(job, whole, progress)
+        model = NegativeBinomial.for_atlas(chosen.design(strata), census.scale, whole.statistics)
         rounds = Rounds(job, progress)
-        outcome = rounds.fit(model, census.population, samples)
-        result = _result(census, outcome, chosen)
-        parts = rounds.over_cells(
-            model.cell_variables, outcome.conclusion.shared, census.population, "cells"
-        )
+        outcome = rounds.fit(model, whole, samples)
+        result = _result(census, whole, strata, model.design, outcome, chosen)
+        parts = rounds.over_cells(model.cell_variables, outcome.conclusion.shared, whole, "cells")
         result = result._completed(census.pieces(parts, census.scale.units), None, False)
         job.finish()
         if chosen.out is not None:
@@ -120,7 +181,7 @@ def fit_zarr(source: Source, **options: Any) -> Fit:
 fit = fit_zarr
 
 
-def _model(census: Census, options: FitOptions) -> NegativeBinomial:
+def _check_scale(census: Census, options: FitOptions) -> None:
     statistics, scale = census.population.statistics, census.scale
     if objection := scale.objection(statistics):
         raise InputError(objection)
@@ -129,19 +190,39 @@ def _model(census: Census, options: FitOptions) -> NegativeBinomial:
             f"expression_anchor needs a cell's total mRNA, which is unknown: {scale.reason}. "
             f"{GET_MOLECULES}"
         )
-    anchor_sigma = options.expression_anchor_sigma if options.expression_anchor else None
-    return NegativeBinomial.for_atlas(
-        statistics, scale, options.odds_ratio == "shared", anchor_sigma
+
+
+def _samples(job: Job, census: Census, whole: Population, progress: Progress) -> list[Population]:
+    """None unless it can give every stratum a start."""
+    samples, stratum_n = [], whole.given["stratum"]
+    if census.sample.blocks:
+        n_cells_s = np.bincount(
+            census.sample.given(whole)["stratum"], minlength=stratum_n.max() + 1
+        )
+        if n_cells_s.min() >= LEAST_SAMPLED_CELLS:
+            samples.append(stratified(job, as_population(job, census.sample, whole), progress))
+    census.sample.blocks.clear()  # the workers have them now
+    return samples
+
+
+def _result(
+    census: Census,
+    whole: Population,
+    strata: Strata,
+    design: Design,
+    outcome: Outcome,
+    options: FitOptions,
+) -> Fit:
+    saturated_n, found = (
+        census.saturated(census.scale.saturated(whole.statistics)),
+        outcome.conclusion,
     )
-
-
-def _result(census: Census, outcome: Outcome, options: FitOptions) -> Fit:
-    statistics, scale = census.population.statistics, census.scale
-    anchor_g = mean_anchors(statistics, scale)[0]
-    genes, attrs, _ = outcome.conclusion
+    of_phi = ("log_phi_mean", "log_phi_sd") if strata.groups is None else ()
     return Fit(
-        census.genes(genes | {"anchor": anchor_g, "total_counts": statistics.total_counts_g}),
-        census.cells({"saturated": census.saturated(scale.saturated(statistics))}),
-        census.attrs(options) | attrs | progress_of(outcome),
-        history_of(outcome),
+        cells=census.cells({"saturated": saturated_n, **strata.labels_n}),
+        attrs=census.attrs(options)
+        | {name: float(found.attrs[name][0]) for name in of_phi}
+        | progress_of(outcome),
+        history=history_of(outcome),
+        **fit_tables(census, whole.statistics, strata, design, found),
     )

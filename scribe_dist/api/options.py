@@ -1,4 +1,4 @@
-"""The options of every entry point, and those of `fit`, checked before any work starts."""
+"""The options of every entry point, checked before any work starts."""
 
 import dataclasses
 import os
@@ -20,7 +20,6 @@ from scribe_dist.atlas.formats.contract import Wanted
 from scribe_dist.atlas.source import Atlas
 from scribe_dist.errors import InputError, check_choice, check_flag, check_integer, check_number
 
-DEFAULT_ANCHOR_SIGMA = 0.3
 LEAST_SIGMA = 1e-8
 
 
@@ -49,9 +48,9 @@ class Options:
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:
         for name in given:
-            if name in cls.PRIORS:
-                raise InputError(f"Pass {name} as priors={{{name!r}: {given[name]!r}}}.")
             names = [field.name for field in dataclasses.fields(cls)]
+            if name in cls.PRIORS and name not in names:
+                raise InputError(f"Pass {name} as priors={{{name!r}: {given[name]!r}}}.")
             check_choice("option", name, [each for each in names if each not in cls.WITHOUT])
         return cls(**given)
 
@@ -140,34 +139,6 @@ class Options:
             "measured": self.measured and self.measured[0],
             "min_counts": self.min_counts and int(self.min_counts),
             "seed": int(self.seed),
-        }
-
-
-@dataclass(frozen=True, kw_only=True)
-class FitOptions(Options):
-    expression_anchor: bool = False
-    expression_anchor_sigma: float = DEFAULT_ANCHOR_SIGMA
-
-    PRIORS = Options.PRIORS | {"odds_ratio"}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("odds_ratio prior", self.odds_ratio, ("gaussian", "shared"))
-        check_flag("expression_anchor", self.expression_anchor)
-        check_number("expression_anchor_sigma", self.expression_anchor_sigma, 1e-3, 10)
-        if self.expression_anchor_sigma != DEFAULT_ANCHOR_SIGMA and not self.expression_anchor:
-            raise InputError("expression_anchor_sigma needs expression_anchor=True.")
-
-    @property
-    def odds_ratio(self) -> str:
-        return (self.priors or {}).get("odds_ratio", "gaussian")
-
-    def record(self) -> dict[str, Any]:
-        record = super().record()
-        record["priors"]["odds_ratio"] = self.odds_ratio
-        return record | {
-            "expression_anchor": bool(self.expression_anchor),
-            "expression_anchor_sigma": float(self.expression_anchor_sigma),
         }
 
 

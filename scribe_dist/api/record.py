@@ -58,7 +58,7 @@ class Census(NamedTuple):
         if (reason_g != "").any():
             is_in_g = xr.Variable("gene", reason_g == "")
             columns = {name: each.where(is_in_g) for name, each in columns.items()}
-        if statistics.partial:
+        if statistics.partial and "n_cells_measured" not in columns:
             columns["n_cells_measured"] = statistics.coverage.sum_where_measured()[: len(var)]
         for name in ("gene_id", "symbol"):
             if name in var and not np.array_equal(var[name], var.index):

@@ -28,7 +28,6 @@ from scribe_dist.api.record import Census
 from scribe_dist.atlas.source import Atlas, Source
 from scribe_dist.engine.rounds import Rounds
 from scribe_dist.errors import InputError
-from scribe_dist.models.nb import fixed
 from scribe_dist.models.poisson import prediction
 from scribe_dist.models.poisson.factors import Prior
 from scribe_dist.results.result import Result
@@ -60,7 +59,7 @@ class Transformed(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _FitTransformOptions(Options):
+class TransformOptions(Options):
     PRIORS = frozenset[str]()
     WITHOUT = frozenset({"variable_capture", "priors", "seed"})
     FITS_POOLED_GENE = False
@@ -71,7 +70,7 @@ class _FitTransformOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _ProgramsTransformOptions(_FitTransformOptions, CovariateOptions):
+class _ProgramsTransformOptions(TransformOptions, CovariateOptions):
     def check(self, atlas: Atlas) -> None:
         super().check(atlas)
         try:
@@ -84,29 +83,6 @@ class _ProgramsTransformOptions(_FitTransformOptions, CovariateOptions):
             ) from None
 
 
-def transform_by_fit(fit: Result, source: Source, given: Mapping[str, Any]) -> Transformed:
-    options, scale = _FitTransformOptions.parse(given), _scale_of(fit.attrs)
-    if scale.total_mrna is None:
-        raise InputError(
-            "This fit has no capture to infer: it was made with variable_capture=False."
-        )
-    # The anchors of all genes, reported or not, add up to a cell's mRNA.
-    weight_g = (fit.genes["anchor"] * (fit.genes["total_counts"] > 0)).values / scale.total_mrna
-    variables = {name: fit.genes[name].values[weight_g > 0] for name in fixed.VARIABLES}
-    n_fitted = int((fit.cells["excluded"] == "").sum())
-    with surveyed(source, options, _no_sample) as (job, census, progress):
-        overlap = Overlap.of(fit.genes, weight_g, census, options.missing_genes == ZERO)
-        cells = overlap.population(census, uses_totals=True)
-        if objection := scale.objection(cells.statistics):
-            raise InputError(objection)
-        shared = fixed.FixedGenes(variables, scale, n_fitted, overlap.measured_pg)
-        parts = Rounds(job, progress).over_cells(fixed.cell_variables, shared, cells, "cells")
-        columns = {"saturated": census.saturated(scale.saturated(cells.statistics))}
-        attrs = census.attrs(options) | _scale_attrs(fit) | {"overlap": overlap.facts}
-        found = Transformed(overlap.genes, census.cells(columns), attrs)
-        return found._completed(census.pieces(parts, scale.units), options.out, options.overwrite)
-
-
 def transform_by_programs(
     result: Result, programs: xr.Dataset, source: Source, given: Mapping[str, Any]
 ) -> Transformed:
@@ -116,20 +92,18 @@ def transform_by_programs(
         programs["share"].values @ result.genes["rate"].values * _fitted_share(result, is_capture)
     )
     genes = result.genes.isel(gene=weight_g > 0)
-    with surveyed(source, options, _no_sample) as (job, census, progress):
+    with surveyed(source, options, no_sample) as (job, census, progress):
         overlap = Overlap.of(result.genes, weight_g, census, options.missing_genes == ZERO)
         cells, scale = overlap.population(census, uses_totals=is_capture), census.scale
         if is_capture:
-            scale = _scale_of(result.attrs | {"units": result.attrs["scale_units"]})
+            scale = scale_of(result.attrs | {"units": result.attrs["scale_units"]})
         known = covariates(census, options, cells.statistics, scale)
         cells, rounds = replace(cells, given=cells.given | known.given), Rounds(job, progress)
         multiplier_lg = _multipliers(genes, known.datasets, census)[known.dataset_l]
         reach_lg = overlap.measured_pg[known.panel_l] * multiplier_lg
         units = intensity_units(options.exposure_name, scale.units)
         attrs = (
-            census.attrs(options)
-            | _scale_attrs(result)
-            | {"units": units, "overlap": overlap.facts}
+            census.attrs(options) | scale_attrs(result) | {"units": units, "overlap": overlap.facts}
         )
         table = cell_table(census, known, rounds, cells, programs["program"].values)
         shared = _fixed_programs(genes, programs, result.attrs, reach_lg.T)
@@ -194,13 +168,13 @@ def _multipliers(genes: xr.Dataset, datasets: pd.Index | None, census: Census) -
     return np.concatenate([genes["multiplier"].values, ones_g])[place_d]
 
 
-def _no_sample(n_cells: int, nonzeros: int) -> float:
+def no_sample(n_cells: int, nonzeros: int) -> float:
     return 0
 
 
-def _scale_attrs(result: Result) -> dict[str, Any]:
+def scale_attrs(result: Result) -> dict[str, Any]:
     return {name: result.attrs[name] for name in SCALE_ATTRS if name in result.attrs}
 
 
-def _scale_of(attrs: Mapping[str, Any]) -> Scale:
+def scale_of(attrs: Mapping[str, Any]) -> Scale:
     return Scale(*(attrs[name] for name in SCALE_ATTRS))

@@ -1,6 +1,6 @@
 """A block: consecutive cells' checked counts, packed into about two bytes per nonzero."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numba
@@ -37,11 +37,24 @@ class Block(NamedTuple):
         return sum(array.nbytes for array in self)
 
     def select(self, kept_n: np.ndarray) -> "Block":
-        words, wide = self.words, self.wide
         if self.n_words_n[~kept_n].any():
-            words = _runs(words, self.n_words_n, kept_n)
-            wide = _runs(wide.ravel(), 2 * self.n_wide_n, kept_n).reshape(-1, 2)
-        return Block(words, wide, *(per_cell[kept_n] for per_cell in self[2:]))
+            return self.take(np.flatnonzero(kept_n))
+        return Block(self.words, self.wide, *(per_cell[kept_n] for per_cell in self[2:]))
+
+    def take(self, cells: np.ndarray) -> "Block":
+        """These cells, in this order."""
+        words = _runs(self.words, self.n_words_n, cells)
+        wide = _runs(self.wide.ravel(), 2 * self.n_wide_n, cells).reshape(-1, 2)
+        return Block(words, wide, *(per_cell[cells] for per_cell in self[2:]))
+
+    def recoded(self, code_kg: np.ndarray, large_code: np.ndarray) -> "Block":
+        """Each entry as one count of the gene that its count and gene are coded as.
+
+        `large_code` has those of the entries whose count is `COUNT_LIMIT` or more, in their order.
+        """
+        wide = np.ones((len(self.words), 2), np.int32)
+        _recode(self.words, self.wide, self.n_words_n, code_kg, large_code, wide)
+        return Block(np.zeros_like(self.words), wide, *[self.n_words_n] * 3)
 
     def with_gene(self, gene: int, count_n: np.ndarray) -> "Block":
         """Add a gene that comes after all the others."""
@@ -71,6 +84,16 @@ class Block(NamedTuple):
 
 def concatenate(blocks: Sequence[Block]) -> Block:
     return Block(*(np.concatenate(arrays) for arrays in zip(*blocks, strict=True)))
+
+
+def split(blocks: Sequence[Block], label_n: np.ndarray) -> Iterator[tuple[int, Any, list[Block]]]:
+    """Each label that occurs, where its cells are among all, and their blocks."""
+    if (label_n == label_n[0]).all():
+        yield int(label_n[0]), slice(None), list(blocks)
+        return
+    whole, order = concatenate(blocks), np.argsort(label_n, kind="stable")
+    for cells in np.split(order, np.flatnonzero(np.diff(label_n[order])) + 1):
+        yield int(label_n[cells[0]]), cells, [whole.take(cells)]
 
 
 def pack(indptr: np.ndarray, genes: np.ndarray, counts: np.ndarray) -> Block:
@@ -125,17 +148,37 @@ def _pack(
 
 
 @numba.njit(nogil=True, cache=True)
-def _runs(values: np.ndarray, length_n: np.ndarray, kept_n: np.ndarray) -> np.ndarray:
-    out = np.empty((length_n * kept_n).sum(), values.dtype)
-    start = stored = np.uint64(0)
-    for n in range(len(length_n)):
-        length = np.uint64(length_n[n])
-        if kept_n[n]:
-            for offset in range(length):
-                out[stored + offset] = values[start + offset]
-            stored += length
-        start += length
+def _runs(values: np.ndarray, length_n: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    out, end_n = np.empty(length_n[cells].sum(), values.dtype), np.cumsum(length_n)
+    stored = np.uint64(0)
+    for n in cells:
+        length, start = np.uint64(length_n[n]), np.uint64(end_n[n] - length_n[n])
+        for offset in range(length):
+            out[stored + offset] = values[start + offset]
+        stored += length
     return out
+
+
+@numba.njit(nogil=True, cache=True)
+def _recode(
+    words: np.ndarray,
+    wide: np.ndarray,
+    n_words_n: np.ndarray,
+    code_kg: np.ndarray,
+    large_code: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    start = cursor = n_large = 0
+    for n_words in n_words_n:
+        gene = 0
+        for entry in range(start, start + n_words):
+            gene, count, cursor = decode(words[entry], wide, gene, cursor)
+            if count < COUNT_LIMIT:
+                out[np.uint64(entry), 0] = code_kg[np.uint64(count), np.uint64(gene)]
+            else:
+                out[entry, 0] = large_code[n_large]
+                n_large += 1
+        start += n_words
 
 
 @numba.njit(nogil=True, cache=True, fastmath={"reassoc"})

@@ -14,18 +14,19 @@ from distributed.diagnostics.plugin import SchedulerPlugin
 
 from scribe_dist.errors import InputError
 
-Wire = dict[str, tuple[tuple[int, ...], bytes]]
+Packed = tuple[str, tuple[int, ...], Any]
+Wire = dict[str, tuple[tuple[int, ...], Packed | None, int, Packed]]
+"""Of each array its shape, the rows that are sent if not all, their first column, and values."""
 
 
-def to_wire(arrays: dict[str, np.ndarray]) -> Wire:
-    return {
-        name: (np.shape(array), np.asarray(array, np.float64).tobytes())
-        for name, array in arrays.items()
-    }
+def packed(array: np.ndarray) -> Packed:
+    """Inside one process this copies nothing."""
+    return array.dtype.str, array.shape, np.ravel(array).view(np.uint8).data
 
 
-def from_wire(wire: Wire) -> dict[str, np.ndarray]:
-    return {name: np.frombuffer(data).reshape(shape) for name, (shape, data) in wire.items()}
+def unpacked(array: Packed) -> np.ndarray:
+    dtype, shape, data = array
+    return np.frombuffer(data, dtype).reshape(shape)
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Version:
     """One version of the global parameters, and the sum of the summaries taken under it."""
 
     state: bytes
-    shared: bytes
+    shared: bytes | None
     total: dict[str, np.ndarray] = field(default_factory=dict)
     counted: set[int] = field(default_factory=set)
 
@@ -54,10 +55,12 @@ class Board(SchedulerPlugin):
         self.owners[job], self.versions[job] = owner, {}
 
     def publish(self, job: str, version: int, state: bytes, shared: bytes) -> None:
-        """The first to publish a version wins. The one before stays, for a step that is retried."""
+        """The first to publish a version wins."""
         versions = self.versions.get(job, {})
         versions.setdefault(version, Version(state, shared))
         versions.pop(version - 2, None)
+        if version - 1 in versions:
+            versions[version - 1].shared = None
 
     def shared(self, job: str, version: int) -> bytes | None:
         current = self.versions.get(job, {}).get(version)
@@ -68,12 +71,21 @@ class Board(SchedulerPlugin):
         current = self.versions.get(job, {}).get(version)
         if current and part not in current.counted:
             current.counted.add(part)
-            for name, array in from_wire(summary).items():
-                current.total.setdefault(name, np.zeros(array.shape))[...] += array
+            # It was kept for a global step that is retried, and that step is now over.
+            self.versions[job].pop(version - 1, None)
+            for name, (shape, rows, first, values) in summary.items():
+                if name not in current.total:
+                    current.total[name] = np.zeros(shape)
+                array = unpacked(values)
+                where = (
+                    ... if rows is None else (unpacked(rows), slice(first, first + array.shape[1]))
+                )
+                current.total[name][where] += array
 
-    def collect(self, job: str, version: int) -> tuple[bytes, Wire] | None:
-        current = self.versions.get(job, {}).get(version)
-        return (current.state, to_wire(current.total)) if current else None
+    def collect(self, job: str, version: int) -> tuple[bytes, dict[str, Packed]] | None:
+        if current := self.versions.get(job, {}).get(version):
+            return current.state, {name: packed(each) for name, each in current.total.items()}
+        return None
 
     def drop(self, job: str) -> None:
         self.owners.pop(job, None)

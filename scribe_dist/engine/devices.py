@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -11,8 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import sparse
 
-from scribe_dist.atlas.block import Block
+from scribe_dist.anchors.statistics import by_count
+from scribe_dist.atlas.block import Block, split
 from scribe_dist.engine.kernels.cpu import NumbaKernels
 from scribe_dist.engine.kernels.vectors import aligned, aligned_zeros
 from scribe_dist.engine.kernels.xla import XlaKernels
@@ -36,12 +38,25 @@ class DeviceCells:
         default = "numba" if jax.default_backend() == "cpu" else "xla"
         backend = dask.config.get("scribe-dist.kernels", default)
         check_choice("scribe-dist.kernels", backend, KERNELS)
-        self._kernels = [KERNELS[backend](block, n_genes) for block in blocks]
+        self._backend = KERNELS[backend]
         self._kernel_turn = _turn() if backend == "xla" else nullcontext()
         self._ends = np.cumsum([block.n_cells for block in blocks])
         self._blocks, self._held_out = blocks, held_out
         self.n_genes, self.given = n_genes, given
         self.library_size_n = np.concatenate([block.library_size_n for block in blocks])
+
+    @functools.cached_property
+    def _kernels(self) -> list[NumbaKernels | XlaKernels]:
+        return [self._backend(block, self.n_genes) for block in self._blocks]
+
+    def split(self, label_n: np.ndarray) -> Iterator[tuple[int, Any, "DeviceCells"]]:
+        for label, where, blocks in split(self._blocks, label_n):
+            given = {name: values[where] for name, values in self.given.items()}
+            yield label, where, DeviceCells(blocks, self.n_genes, given)
+
+    def by_count(self) -> tuple["DeviceCells", sparse.coo_array]:
+        blocks, histogram = by_count(self._blocks, self.n_genes)
+        return DeviceCells(blocks, histogram.nnz, self.given), histogram
 
     def held_out(self) -> "DeviceCells":
         assert self._held_out
@@ -58,11 +73,10 @@ class DeviceCells:
 
     def scatter(self, weights_nw: np.ndarray, first_n: np.ndarray, n_columns: int) -> np.ndarray:
         pieces = self._split(weights_nw, np.float32), self._split(first_n, np.int32)
-        total_gk = np.zeros((self.n_genes, n_columns))
         with self._kernel_turn:
-            for kernels, weights, first in zip(self._kernels, *pieces, strict=True):
-                total_gk += kernels.scatter(weights, first, n_columns)
-        return total_gk
+            by_block = zip(self._kernels, *pieces, strict=True)
+            found = (each.scatter(weights, first, n_columns) for each, weights, first in by_block)
+            return functools.reduce(functools.partial(np.add, dtype=float), found)
 
     def sums(self, table_gk: np.ndarray) -> np.ndarray:
         table, first_n = aligned(table_gk), np.zeros(self._ends[-1])
@@ -70,7 +84,9 @@ class DeviceCells:
 
     def totals(self, weights_nk: np.ndarray) -> np.ndarray:
         weights, first_n = aligned(weights_nk), np.zeros(self._ends[-1])
-        return self.scatter(weights, first_n, weights.shape[1])[:, : weights_nk.shape[1]]
+        return self.scatter(weights, first_n, weights.shape[1])[:, : weights_nk.shape[1]].astype(
+            float
+        )
 
     def quotients(self, table_gk: np.ndarray) -> Callable[..., Quotients]:
         table, width = aligned(table_gk), table_gk.shape[1]

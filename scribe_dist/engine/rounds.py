@@ -10,12 +10,12 @@ import numpy as np
 
 from scribe_dist.anchors.statistics import Statistics
 from scribe_dist.atlas.block import Block
-from scribe_dist.engine.board import from_wire, to_wire
+from scribe_dist.engine.board import Packed, Wire, packed, unpacked
 from scribe_dist.engine.jax_scope import jax_scope
 from scribe_dist.engine.job import Job
 from scribe_dist.engine.population import Population, Portion
 from scribe_dist.engine.workspace import Kept, Workspace
-from scribe_dist.models.contract import Arrays, Cells, Conclusion, Model, Report
+from scribe_dist.models.contract import Arrays, Cells, Conclusion, Model, Patch, Report, Summary
 from scribe_dist.progress import Progress
 
 FAST_CONTRACTION = 0.1
@@ -151,9 +151,25 @@ def _local_step(
         inputs = space.shared(version), portion.cells(space, blocks), space.recall(kept)
         summary, own = model.local_step(*inputs)
     space.keep(kept._replace(version=version), own)
-    summary = {name: np.rint(value / GRID) * GRID for name, value in summary.items()}
     space.tell("add", version=version, part=part, summary=to_wire(summary))
     return space.address
+
+
+def to_wire(summary: Summary) -> Wire:
+    def on_grid(values: Any) -> Packed:
+        return packed(np.asarray(np.rint(values / GRID) * GRID))
+
+    return {
+        name: (each.shape, packed(each.rows), each.first_column, on_grid(each.values))
+        if isinstance(each, Patch)
+        else (np.shape(each), None, 0, on_grid(each))
+        for name, each in summary.items()
+    }
+
+
+def _collect(space: Workspace, version: int) -> tuple[bytes, Arrays]:
+    state, total = space.ask("collect", version)
+    return state, {name: unpacked(each) for name, each in total.items()}
 
 
 def _over_cells(
@@ -170,17 +186,16 @@ def _over_cells(
 
 
 def _global_step(space: Workspace, model: Model, version: int) -> Report:
-    state, total = space.ask("collect", version)
+    state, total = _collect(space, version)
     with jax_scope():
-        state, report = model.global_step(pickle.loads(state), from_wire(total))
+        state, report = model.global_step(pickle.loads(state), total)
         _publish(space, model, version + 1, state, is_last=report.movement <= 1)
     return report
 
 
 def _conclude(space: Workspace, model: Model, version: int) -> Conclusion:
     with jax_scope():
-        summary = from_wire(space.ask("collect", version - 1)[1])
-        return model.conclude(_state(space, version), summary)
+        return model.conclude(_state(space, version), _collect(space, version - 1)[1])
 
 
 def _publish(

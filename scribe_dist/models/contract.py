@@ -1,15 +1,29 @@
 """What the engine asks of a model, and what it offers in return."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from scipy import sparse
 
 from scribe_dist.anchors.statistics import Statistics
 
 Arrays = dict[str, np.ndarray]
 Leaf = Any
 """A field of a state: numpy's between steps, and JAX's inside one."""
+
+
+Summary = dict[str, Any]
+"""Arrays that add over cells. One that is mostly zeros may be given as a `Patch`."""
+
+
+class Patch(NamedTuple):
+    """Some rows of a matrix, from one column on. All else is zero."""
+
+    shape: tuple[int, int]
+    rows: np.ndarray
+    first_column: int
+    values: np.ndarray
 
 
 class Quotients(NamedTuple):
@@ -36,6 +50,12 @@ class Cells(Protocol):
 
     def held_out(self) -> "Cells":
         """The other side, where these are the training side of a split."""
+
+    def split(self, label_n: np.ndarray) -> Iterator[tuple[int, Any, "Cells"]]:
+        """Each label that occurs, where its cells are among these, and those cells."""
+
+    def by_count(self) -> tuple["Cells", sparse.coo_array]:
+        """Cells with one count of each (gene, count) that they have, and the histogram of those."""
 
     def log_factorials_n(self) -> np.ndarray: ...
 
@@ -92,7 +112,7 @@ class Model(Protocol):
     def broadcast(self, state: Any) -> Any:
         """The global parameters in the form that the local step reads."""
 
-    def local_step(self, shared: Any, cells: Cells, own: Arrays | None) -> tuple[Arrays, Arrays]:
+    def local_step(self, shared: Any, cells: Cells, own: Arrays | None) -> tuple[Summary, Arrays]:
         """A summary that adds over cells, and the cells' own values.
 
         Those come back as `own` in the next round, unless a worker was lost.

@@ -5,8 +5,12 @@ from typing import Any
 import numpy as np
 
 
+def padded_length(length: int, per_doubling: int = 4) -> int:
+    return length + -length % max(512, 2 ** (length.bit_length() - 1) // per_doubling)
+
+
 def padded(array: np.ndarray, mode: Any = "constant", axis: int = -1) -> np.ndarray:
     """Lengthen the genes' axis to one of four sizes per doubling."""
-    n_genes, widths = array.shape[axis], [(0, 0)] * array.ndim
-    widths[axis] = 0, -n_genes % max(512, 2 ** (n_genes.bit_length() - 3))
+    widths = [(0, 0)] * array.ndim
+    widths[axis] = 0, padded_length(array.shape[axis]) - array.shape[axis]
     return np.pad(array, widths, mode=mode)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 TABLES = "rate", "intensity", "proportion"
+LABELLED_TABLES = "mu", "phi", "r", "p", "gate", "omega", "mu_dataset"
 """Their intervals would treble the memory, and stay in the result."""
 
 
@@ -36,6 +37,10 @@ def annotate(adata: "AnnData", genes: xr.Dataset, cells: xr.Dataset, prefix: str
         for name, variable in data.items():
             if variable.ndim == 1:
                 getattr(adata, axis)[f"{prefix}{name}"] = _column(variable.values, places)
+            elif name in LABELLED_TABLES and variable.ndim == 2:
+                frame = variable.transpose(dim, ...).to_pandas().reset_index(drop=True)
+                frame = frame.reindex(places).set_axis(adata.var_names)
+                adata.varm[f"{prefix}{name}"] = frame.rename_axis(columns=None)
             elif name in TABLES:
                 values = variable.transpose(dim, ...).values
                 taken = pd.api.extensions.take(values, places, allow_fill=True)

@@ -35,8 +35,8 @@ class Result:
     def annotate(self, adata: "AnnData", prefix: str = "scribe_") -> None:
         """Add each variable to `adata.var` or `adata.obs` as `prefix` + its name, matched by name.
 
-        Tables over programs go to `varm` and `obsm`. Genes and cells that the result lacks get
-        missing values.
+        Tables over programs, groups or datasets go to `varm` and `obsm`. Genes and cells that the
+        result lacks get missing values.
         """
         annotation.annotate(adata, self.genes, self.cells, prefix)
 
@@ -92,7 +92,7 @@ class Result:
                 ", ".join(v for v in map(str, data) if not v.endswith(("_lower", "_upper"))),
             )
             for name, data in self._groups().items()
-            if name != "history"
+            if name not in ("history", "dependence")
         ]
         return [*self._facts().items(), *contents, *(("note", n) for n in self.attrs["notes"])]
 

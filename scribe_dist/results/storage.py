@@ -14,6 +14,7 @@ from zarr.storage import LocalStore
 
 from scribe_dist.destination import KIND, check_destination, staged
 from scribe_dist.errors import InputError
+from scribe_dist.results import crossed
 from scribe_dist.results.streaming import Piece, in_pieces, stream
 from scribe_dist.results.variables import in_order
 
@@ -35,7 +36,12 @@ def write(
     """`pieces` are further variables of the cells."""
     cells = groups["cells"]
     tables = cells[_tables(cells)]
-    groups = groups | {"cells": cells.drop_vars(tables.data_vars)}
+    genes = groups["genes"]
+    by_pair = [name for name, each in genes.items() if each.dims == crossed.DIMS]
+    groups = groups | {
+        "cells": cells.drop_vars(tables.data_vars),
+        "genes": genes.drop_vars(by_pair),
+    }
     path = check_destination(out, overwrite, [file["source"] for file in attrs["files"]])
     root = xr.Dataset(attrs={**attrs, KIND: kind, "format_version": FORMAT_VERSION})
     encoding = {
@@ -52,6 +58,11 @@ def write(
         tree.to_zarr(
             draft, zarr_format=3, consolidated=False, encoding=encoding, write_empty_chunks=True
         )
+        for name in by_pair:
+            group = zarr.open_group(draft, path="genes", mode="r+")
+            crossed.write(
+                group, str(name), genes[name].variable, groups["datasets"]["n_cells"].values > 0
+            )
         group = zarr.open_group(draft, path="cells", mode="r+")
         stream(group, cells.sizes["cell"], chain(in_pieces(tables), pieces))
 
@@ -70,10 +81,20 @@ def read(
         raise InputError(f"{store} has format version {version}. Upgrade scribe-dist to open it.")
     if kind not in kinds:
         raise InputError(f"{store} is not a saved result. To fit counts, pass them to fit_zarr.")
-    for name, member in root.members(max_depth=None):
-        if isinstance(member, zarr.Array) and member.nchunks_initialized < member.nchunks:
+    arrays = {name: each for name, each in root.members(None) if isinstance(each, zarr.Array)}
+    by_pair = [
+        a for a in arrays.values() if getattr(a.metadata, "dimension_names", ()) == crossed.DIMS
+    ]
+    without = [array.basename for array in by_pair]
+    occurs_kd = np.asarray(arrays["datasets/n_cells"]) > 0 if by_pair else np.zeros(0)
+    for name, array in arrays.items():
+        if array.nchunks_initialized < (
+            occurs_kd.sum() if array.basename in without else array.nchunks
+        ):
             raise InputError(f"Chunks of {name} in {store} are missing. Copy the result again.")
-    return kind, {name: read_group(store, name) for name in root.group_keys()}, attrs
+    groups = {name: read_group(store, name, without) for name in root.group_keys()}
+    variables = {array.basename: crossed.read(array, occurs_kd) for array in by_pair}
+    return kind, groups | {"genes": in_order(groups["genes"].assign(variables))}, attrs
 
 
 def read_group(path: str | os.PathLike[str], name: str, without: Iterable[Any] = ()) -> xr.Dataset:
@@ -122,7 +143,7 @@ def _tables(data: xr.Dataset) -> list[Any]:
 def _chunks(shape: tuple[int, ...]) -> tuple[int, ...]:
     """Whole rows, as many as fit."""
     row = int(np.prod(shape[1:]))
-    return min(shape[0], max(CHUNK // row, 1)), *shape[1:]
+    return shape and (min(shape[0], max(CHUNK // row, 1)), *shape[1:])
 
 
 def _in_memory(data: xr.Dataset) -> xr.Dataset:

@@ -12,6 +12,7 @@ ASSUMED_TOTAL = "It scales with the total mRNA assumed per cell."
 
 VARIABLES = {
     "mu": (SCALE, f"Mean expression, per cell of total_mrna molecules. {ASSUMED_TOTAL}"),
+    "mu_dataset": (SCALE, "Mean expression in one dataset, per cell of its own total_mrna."),
     "phi": (
         "1",
         "Odds r / mu; smaller is more overdispersed. In one cell type 1 / phi is the burst size, "
@@ -19,6 +20,25 @@ VARIABLES = {
     ),
     "r": ("1", "Negative binomial shape, phi * mu. It does not depend on the scale."),
     "p": ("1", "Negative binomial probability, 1 / (1 + phi)."),
+    "gate": (
+        "1",
+        "The chance that a count is 0 whatever the gene's rate. mu is of the other cells.",
+    ),
+    "omega": ("1", "The beta negative binomial's variance over the negative binomial's, less 1."),
+    "composition": (
+        "1",
+        "The gene's share of one new cell's mRNA; Dirichlet(r) under a shared phi.",
+    ),
+    "total_mrna": (SCALE, "The mRNA of a typical cell of the dataset."),
+    "log_phi_mean": ("1", "The centre of the prior of log phi over genes."),
+    "loading": ("1", "A parameter's posterior correlation with independent normal factors."),
+    "dataset_loading": ("1", "The same of mu_dataset, whose last factor is its own."),
+    "scale_sd": (
+        "1",
+        "The posterior sd of the log of the common scale, which is the first factor.",
+    ),
+    "rate_mean": (SCALE, "The mean of a cell's molecules over all genes, reported or not."),
+    "rate_variance": ("1", "The variance of that total."),
     "anchor": (
         SCALE,
         "Mean count over mean capture. It comes from the same counts as the fit, so it is no "
@@ -26,7 +46,7 @@ VARIABLES = {
     ),
     "anchor_cv": ("1", "The anchor's coefficient of variation."),
     "total_counts": ("counts", "The gene's counts over the cells that are not excluded."),
-    "n_cells": ("cells", "The number of cells with a count of the gene; of a round, in it."),
+    "n_cells": ("cells", "The number of cells in it; of a gene, those with a count."),
     "n_cells_measured": ("cells", "The number of counted cells in which the gene was measured."),
     "mean": ("counts per cell", "Mean count over the counted cells that measured the gene."),
     "variance": ("counts squared", "Sample variance of the count over those cells."),
@@ -49,6 +69,7 @@ VARIABLES = {
     "proportion": ("1", "The program's share of the cell's intensity: the weight that LDA gives."),
     "log_likelihood": ("nats", "The log probability of the cell's counts, given their total."),
     "exposure": ("1", "What multiplies the cell's intensities to give its expected counts."),
+    "group": ("1", "The cell's level of group_key."),
     "dataset": ("1", "The cell's level of dataset_key."),
     "share": ("1", "The program's share of all the counts."),
     "scale": ("1", "The sum of the program's fitted beta, which rate has been divided by."),

@@ -36,26 +36,24 @@ MASS_TO_CDF = legendre.legval(
 class Shared(NamedTuple):
     sigma: float
     log_capture_j: Leaf
-    exposure_pj: Leaf
-    """The log likelihood of a cell of each panel with no counts, at each node."""
 
 
 def fit_capture(
     shared: Shared,
     library_size_n: Array,
     centre_n: Array,
-    panel_n: Array,
+    is_free_n: Array,
     window_n: Array,
     gathered_nw: Array,
 ) -> tuple[dict, dict]:
-    """`centre` is the prior's; `gathered` has the counts' terms at the nodes from `window` on."""
+    """`centre` is the prior's; `gathered` has the genes' terms at the nodes from `window` on."""
 
     def own_terms(x: Array) -> Array:
         return library_size_n * x - 0.5 * ((x - centre_n) / shared.sigma) ** 2
 
     nodes_wn = window_n + jnp.arange(WINDOW)[:, None]
     x_wn = shared.log_capture_j[0] + SPACING * nodes_wn
-    gene_terms_wn = gathered_nw.T - library_size_n * x_wn + shared.exposure_pj[panel_n, nodes_wn]
+    gene_terms_wn = gathered_nw.T - library_size_n * x_wn
     # The log density is concave, so the nodes at which it still rises lie below the mode.
     rises_wn = (jnp.diff(own_terms(x_wn) + gene_terms_wn, axis=0) > 0) & (x_wn[1:] <= 0)
     best_n = rises_wn.sum(axis=0)
@@ -90,12 +88,10 @@ def fit_capture(
         "first": window_n + start_n.astype(jnp.int32),
         "weights": moments_sn.T @ TO_POWERS,
         "log_capture": (low_n + half_width_n * (1 + place_3n)).T.astype(jnp.float32),
+        "offset": (mass_qn * x_qn).sum(axis=0) - centre_n,
     }
-    free_n = centre_n <= 0
-    return per_cell, {
-        "elbo": jnp.where(free_n, elbo_n + jnp.log(total_n * half_width_n) - log_normalizer_n, 0),
-        "offset": jnp.where(free_n, (mass_qn * x_qn).sum(axis=0) - centre_n, 0),
-    }
+    elbo_n += jnp.log(total_n * half_width_n) - log_normalizer_n
+    return per_cell, {"elbo": jnp.where(is_free_n, elbo_n, 0)}
 
 
 def _support(

@@ -1,44 +1,53 @@
 """New cells' capture, from the genes as a result reports them."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from scribe_dist.anchors.scale import Scale
-from scribe_dist.models import lattice
 from scribe_dist.models.contract import Arrays, Cells
-from scribe_dist.models.nb import capture
+from scribe_dist.models.nb import cells as local
+from scribe_dist.models.nb import extras, posterior
 from scribe_dist.models.nb.likelihood import Gaussian
-from scribe_dist.models.nb.model import NegativeBinomial, Settled
 from scribe_dist.models.padding import padded
 from scribe_dist.models.quantiles import Z95
 
-SIDES = "", "_lower", "_upper"
-VARIABLES = [name + side for name in ("mu", "phi") for side in SIDES]
+
+def gaussian(variables: Mapping[str, np.ndarray]) -> Gaussian:
+    """In a stratum's coordinates, from the medians and intervals of the variables that it has."""
+    median_2g, lower_2g, upper_2g = (
+        np.log([variables[f"mu{side}"], variables[f"phi{side}"]])
+        for side in ("", "_lower", "_upper")
+    )
+    further = []
+    if "gate" in variables:
+        further.append(np.maximum(-np.log1p(-variables["gate"]), extras.LEAST["gate"]))
+        median_2g += [[-1], [1]] * further[0]
+    if "omega" in variables:
+        further.append(np.maximum(np.log1p(variables["omega"]), extras.LEAST["omega"]))
+    covariance_22g = np.eye(2)[:, :, None] * ((upper_2g - lower_2g) / (2 * Z95)).clip(max=2) ** 2
+    return Gaussian(
+        *(padded(np.float32(each), "edge") for each in ([*median_2g, *further], covariance_22g))
+    )
 
 
-class FixedGenes(NamedTuple):
-    variables: Mapping[str, np.ndarray]
+@dataclass
+class FixedGenes:
     scale: Scale
-    n_fitted_cells: int
+    log_capture_j: np.ndarray
     measured_pg: np.ndarray
+    strata: list[tuple[local.Stratum, Gaussian]]
+    shift_variance_s: np.ndarray
+    made: local.Shared | None = None
+    """A worker's tasks share this object, and so make its tables once."""
 
 
 def cell_variables(fixed: FixedGenes, cells: Cells, own: Arrays | None) -> Arrays:
-    scale, (below, above) = fixed.scale, capture.MARGINS
-    assert scale.total_mrna
-    median_2g, lower_2g, upper_2g = (
-        padded(np.log([fixed.variables[f"mu{side}"], fixed.variables[f"phi{side}"]]))
-        for side in SIDES
-    )
-    q = Gaussian(median_2g, np.eye(2)[:, :, None] * ((upper_2g - lower_2g) / (2 * Z95)) ** 2)
-    nodes_j = lattice.nodes_covering(
-        np.log(min(cells.given["size"].min(), 1) / scale.total_mrna) - below, above
-    )
-    model = NegativeBinomial(scale, nodes_j, np.empty(0), False, None, len(fixed.measured_pg))
-    tables = model.tables(q, padded(np.ones(fixed.measured_pg.shape[1], bool)), fixed.measured_pg)
-    settled = Settled(tables, 0.0, scale.sigma**2 / fixed.n_fitted_cells)
-    return model.cell_variables(settled, cells, None) | {
-        "matched_counts": cells.library_size_n.astype(float)
-    }
+    if fixed.made is None:
+        strata = dict(enumerate(fixed.strata))
+        fixed.made = local.share(fixed.scale, fixed.log_capture_j, fixed.measured_pg, strata)
+    log_capture_n3 = local.local_step(fixed.made, cells)[1]["log_capture"]
+    variance_n = fixed.shift_variance_s[cells.given["stratum"]]
+    found = posterior.cell_variables(log_capture_n3, 0 * variance_n, variance_n)
+    return found | {"matched_counts": cells.library_size_n.astype(float)}

@@ -14,13 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import sparse
 
-from scribe_dist.models import lattice, pairs
 from scribe_dist.models.contract import Leaf
+from scribe_dist.models.nb import rungs
 
 LOG_PHI_REACH, LOG_PHI_STEP = 40.0, 1 / 256
-EXACT_RUNGS = 4096
 
 
 class Rule(NamedTuple):
@@ -34,9 +32,9 @@ FINE, COARSE = (Rule(x, w / w.sum()) for x, w in map(np.polynomial.hermite_e.her
 
 
 class Gaussian(NamedTuple):
-    """Each gene's posterior over (log μ, log φ)."""
+    """Each gene's posterior over (log μ, log φ), and the mean of any further coordinates."""
 
-    mean_2g: Leaf
+    mean_dg: Leaf
     covariance_22g: Leaf
 
 
@@ -44,8 +42,7 @@ class Summary(NamedTuple):
     total_g: Leaf
     """Σ_c u_gc."""
     rungs_ig: Leaf
-    """Σ_c Σ_{0<k<u_gc} B_i(log k): the count histogram, on the lattice."""
-    log_rung_i: Leaf
+    """Σ_c Σ_{0<k<u_gc} B_i(log k): the count histogram, on the rungs' nodes."""
     counts_jg: Leaf
     """Σ_c u_gc B_j(log ν_c)."""
     cells_kj: Leaf
@@ -54,31 +51,11 @@ class Summary(NamedTuple):
     log_capture_j: Leaf
 
 
-def rung_nodes(largest_count: int) -> np.ndarray:
-    margin = lattice.REACH - lattice.SPACING / 2
-    return lattice.nodes_covering(-margin, np.log(max(largest_count, 1)) + margin)
-
-
-def rungs_on_lattice(histogram_gk: sparse.csr_array, log_rung_i: np.ndarray) -> np.ndarray:
-    counts, column = np.unique(histogram_gk.indices, return_inverse=True)
-    # Past the first few thousand, rungs within 0.1% of each other are taken together.
-    largest = max(counts.max(initial=1), EXACT_RUNGS)
-    coarse = np.geomspace(EXACT_RUNGS, largest, 1 + int(1000 * np.log(largest / EXACT_RUNGS)))
-    edges = np.union1d(np.r_[1:EXACT_RUNGS, coarse.round()], counts)
-    first, weights = lattice.stencil(np.log((edges[:-1] + edges[1:] - 1) / 2), log_rung_i)
-    steps_ei = np.zeros((len(edges), len(log_rung_i)))
-    for offset, weight in enumerate(weights.T):
-        steps_ei[np.arange(1, len(edges)), first + offset] = weight * np.diff(edges)
-    below_count_ki = steps_ei.cumsum(axis=0)[np.searchsorted(edges, counts)]
-    shape = (histogram_gk.shape[0], len(counts))
-    compact = sparse.csr_array((histogram_gk.data, column, histogram_gk.indptr), shape=shape)
-    return np.ascontiguousarray((compact @ below_count_ki).T)
-
-
 def factored(cells_pj: np.ndarray, measured_pg: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A summary's `cells` and `share`: by panel, or by node if there are fewer of those."""
     if len(cells_pj) <= cells_pj.shape[1]:
-        return cells_pj, measured_pg.astype(float)
+        spare = [(0, 2 ** (len(cells_pj) - 1).bit_length() - len(cells_pj)), (0, 0)]  # few shapes
+        return np.pad(cells_pj, spare), np.pad(measured_pg.astype(float), spare)
     return np.eye(cells_pj.shape[1]), cells_pj.T @ measured_pg
 
 
@@ -107,8 +84,8 @@ def expected_log_likelihood(
         return (weight_jg * mean_jg).sum(axis=0)
 
     return (
-        summary.total_g * q.mean_2g[0]
-        + softplus_sum(summary.rungs_ig, summary.log_rung_i, log_r_qg)
+        summary.total_g * q.mean_dg[0]
+        + softplus_sum(summary.rungs_ig, _log_rung_i(summary), log_r_qg)
         - softplus_sum(summary.counts_jg, summary.log_capture_j, log_phi_qg)
         - _expected_exposure(q, curves[:1], summary.share_kg, rule)[0]
     )
@@ -117,15 +94,36 @@ def expected_log_likelihood(
 def expected_derivatives(q: Gaussian, summary: Summary, curves: Array) -> tuple[Array, Array]:
     """The gradient and the negative Hessian in (log μ, log φ), averaged over the posterior."""
     log_r_qg, log_phi_qg = _quadrature_points(q, FINE)
-    rung_slope, rung_bend = _softplus_derivatives(summary.rungs_ig, summary.log_rung_i, log_r_qg)
+    rung_slope, rung_bend = _softplus_derivatives(summary.rungs_ig, _log_rung_i(summary), log_r_qg)
     slope, bend = _softplus_derivatives(summary.counts_jg, summary.log_capture_j, log_phi_qg)
     exposure, exposure_slope, exposure_bend = _expected_exposure(q, curves, summary.share_kg, FINE)
     gradient_2g = jnp.stack(
         [summary.total_g + rung_slope - exposure, rung_slope - slope - exposure_slope]
     )
-    return gradient_2g, pairs.symmetric(
-        exposure - rung_bend, exposure_slope - rung_bend, exposure_bend + bend - rung_bend
-    )
+    curvature_22g = [[exposure, exposure_slope], [exposure_slope, exposure_bend + bend]]
+    return gradient_2g, jnp.array(curvature_22g) - rung_bend
+
+
+def expected_terms(q: Gaussian, log_capture_j: Array) -> tuple[Array, Array]:
+    """What a count adds at each node, less log ν, and what a cell does.
+
+    They use the points of the genes' own objective, so both steps climb the same function.
+    """
+    log_phi_qg = _quadrature_points(q, FINE)[1]
+    capture_j1, count_jg, cell_jg = jnp.exp(log_capture_j)[:, None], 0.0, 0.0
+    for weight, log_phi_g in zip(FINE.weights, log_phi_qg, strict=True):
+        shifted_g = jnp.exp(log_phi_g + q.covariance_22g[0, 1])
+        count_jg -= weight * jnp.log1p(capture_j1 * jnp.exp(-log_phi_g))
+        cell_jg -= weight * shifted_g * jnp.log1p(capture_j1 / shifted_g)
+    return jnp.asarray(count_jg), cell_jg * _mean_mu(q)
+
+
+def _log_rung_i(summary: Summary) -> Array:
+    return jnp.log(rungs.NODES[: len(summary.rungs_ig)])
+
+
+def _mean_mu(q: Gaussian) -> Array:
+    return jnp.exp(q.mean_dg[0] + q.covariance_22g[0, 0] / 2)
 
 
 def _quadrature_points(q: Gaussian, rule: Rule) -> tuple[Array, Array]:
@@ -133,8 +131,8 @@ def _quadrature_points(q: Gaussian, rule: Rule) -> tuple[Array, Array]:
     log_r_sd_g = jnp.sqrt(q.covariance_22g.sum(axis=(0, 1)))
     log_phi_sd_g = jnp.sqrt(q.covariance_22g[1, 1])
     return (
-        q.mean_2g.sum(axis=0) + rule.points[:, None] * log_r_sd_g,
-        q.mean_2g[1] + rule.points[:, None] * log_phi_sd_g,
+        q.mean_dg[:2].sum(axis=0) + rule.points[:, None] * log_r_sd_g,
+        q.mean_dg[1] + rule.points[:, None] * log_phi_sd_g,
     )
 
 
@@ -151,8 +149,7 @@ def _expected_exposure(q: Gaussian, curves: Array, share_kg: Array, rule: Rule) 
         return (share_kg[:, None] * values_kqg).sum(axis=0)
 
     values = jnp.stack([read(curve_kp) for curve_kp in curves])
-    mean_mu_g = jnp.exp(q.mean_2g[0] + q.covariance_22g[0, 0] / 2)
-    return mean_mu_g * (rule.weights[:, None] * values).sum(axis=1)
+    return _mean_mu(q) * (rule.weights[:, None] * values).sum(axis=1)
 
 
 def _softplus_derivatives(weight_jg: Array, log_node_j: Array, point_qg: Array) -> Array:

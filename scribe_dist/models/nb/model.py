@@ -1,22 +1,26 @@
-"""The anchored negative binomial model, as the functions that the engine calls."""
+"""The anchored count models, as the functions that the engine calls."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from scipy import sparse
 from scipy.special import gammaln
 
-from scribe_dist.anchors.scale import Scale, mean_anchors
+from scribe_dist.anchors.scale import Scale, pooled_anchors
 from scribe_dist.anchors.statistics import Statistics
-from scribe_dist.models import lattice
 from scribe_dist.models.acceleration import Trail, extrapolate
-from scribe_dist.models.contract import Arrays, Cells, Conclusion, Report
-from scribe_dist.models.lattice import STENCIL
-from scribe_dist.models.nb import capture, genes, likelihood, overdispersion, posterior
-from scribe_dist.models.nb.hierarchy import Hyper, Priors
-from scribe_dist.models.nb.likelihood import Gaussian, Summary
+from scribe_dist.models.contract import Arrays, Cells, Conclusion, Report, Summary
+from scribe_dist.models.nb import cells as local
+from scribe_dist.models.nb import genes, posterior, shifts, start
+from scribe_dist.models.nb.design import Design
+from scribe_dist.models.nb.evidence import Evidence
+from scribe_dist.models.nb.joint import Anchors
+from scribe_dist.models.nb.likelihood import Gaussian
+from scribe_dist.models.nb.rows import Rows
 from scribe_dist.models.padding import padded
+from scribe_dist.models.quantiles import widened
 
 LEAST_ANCHORED_COUNTS = 10
 SETTLED_SD, SETTLED_CHANGE, SETTLED_SHARE = 0.05, 0.001, 0.99
@@ -27,217 +31,233 @@ GENE_TOLERANCE, MOST_ITERATIONS = 0.005, 200
 FINAL_TOLERANCE, MOST_FINAL_ITERATIONS = 2e-5, 60
 """And the last one. Rounding changes the path to the optimum, and must not show in the result."""
 
-Tables = tuple[np.ndarray, np.ndarray] | None
+
+class Counted(NamedTuple):
+    """What the survey found of the cells that are being fitted."""
+
+    histograms: list[sparse.csr_array]
+    strata: list[local.Stratum]
+    share_s: np.ndarray
+    anchors: list[Anchors | None]
+    measured_pg: np.ndarray
+    informs_g: np.ndarray
+    log_factorials: float
 
 
-class Settled(NamedTuple):
-    tables: Tables
-    shift: float
-    """How far the common scale has moved since the tables were made."""
-    shift_variance: float
+class Offered(NamedTuple):
+    """The genes and the totals that cells are fitted to."""
+
+    q: list[Gaussian]
+    log_ratio_s: np.ndarray
 
 
 class State(NamedTuple):
     """Per-gene arrays are padded with unobserved genes to one of a few lengths."""
 
-    n_genes: int
-    q: Gaussian
-    hyper: Hyper
-    priors: Priors
-    total_g: np.ndarray
-    measured_pg: np.ndarray
-    rungs_ig: np.ndarray
-    log_factorials: float
-    trail: Trail
-    optimum: genes.Optimum | None
-    cells_q: Gaussian | None = None
-    """The one that the cells were last fitted to."""
+    counted: Counted
+    belief: genes.Belief
+    offered: Offered
+    trails: list[Trail]
+    offered_before: Offered | None = None
+
+
+class Settled(NamedTuple):
+    strata: list[local.Stratum]
+    used_pg: np.ndarray
+    offered: Offered
+    shift_s: np.ndarray
+    """How far the common scale has moved since the cells were fitted."""
+    shift_variance_s: np.ndarray
 
 
 @dataclass(frozen=True)
 class NegativeBinomial:
+    design: Design
     scale: Scale
     log_capture_j: np.ndarray
-    log_rung_i: np.ndarray
-    shared_phi: bool
-    anchor_sigma: float | None
-    n_panels: int
     max_sampled = 15
     max_passes = 50
 
     @classmethod
-    def for_atlas(
-        cls, statistics: Statistics, scale: Scale, shared_phi: bool, anchor_sigma: float | None
-    ) -> "NegativeBinomial":
-        """`anchor_sigma` is None for no mean anchor."""
-        centre_n = np.log(scale.capture(statistics))
-        below, above = capture.MARGINS if scale.sigma else (lattice.REACH, lattice.REACH)
-        log_capture_j = lattice.nodes_covering(centre_n.min() - below, centre_n.max() + above)
-        log_rung_i = likelihood.rung_nodes(statistics.histogram_gk.indices.max(initial=1))
-        return cls(
-            scale,
-            log_capture_j,
-            log_rung_i,
-            shared_phi,
-            anchor_sigma,
-            len(statistics.coverage.share_p),
-        )
+    def for_atlas(cls, design: Design, scale: Scale, statistics: Statistics) -> "NegativeBinomial":
+        return cls(design, scale, local.capture_nodes(scale, statistics, bool(design.totals)))
 
     def start(self, statistics: Statistics, previous: State | None) -> State:
-        histogram = statistics.histogram_gk
-        total_g = padded(statistics.total_counts_g.astype(float))
-        anchor_g = padded(mean_anchors(statistics, self.scale)[0], mode="minimum")
-        priors = Priors(
-            observed_g=total_g > 0,
-            anchored_g=(total_g >= LEAST_ANCHORED_COUNTS) & (self.anchor_sigma is not None),
-            log_anchor_g=np.log(anchor_g),
-            anchor_sigma=self.anchor_sigma or 0.0,
-            shared_phi=self.shared_phi,
-            shift_precision=0.0,
-            shift_mean=0.0,
+        design, strata = self.design, statistics.strata or (statistics,)
+        size_s = np.array([each.library_size_n.sum() for each in strata])
+        share_s = size_s / np.bincount(design.group_s, size_s)[design.group_s]
+        counted = Counted(
+            [each.histogram_gk for each in strata],
+            [
+                local.Stratum(
+                    Rows.of(design.extras, each.histogram_gk), np.unique(each.coverage.panel_n)
+                )
+                for each in strata
+            ],
+            share_s,
+            [self._anchors([strata[s] for s in members]) for members in design.members],
+            statistics.coverage.measured_pg,
+            padded(statistics.total_counts_g > 0).astype(float),
+            statistics.histogram_gk.data @ gammaln(statistics.histogram_gk.indices + 1.0),
         )
-        q, hyper = self._by_moments(statistics, priors) if previous is None else previous[1:3]
-        rungs_ig = padded(likelihood.rungs_on_lattice(histogram, self.log_rung_i))
-        log_factorials = histogram.data @ gammaln(histogram.indices + 1.0)
-        of_counts = total_g, padded(statistics.coverage.measured_pg, "edge"), rungs_ig
-        return State(
-            histogram.shape[0], q, hyper, priors, *of_counts, log_factorials, Trail(), None
-        )
-
-    def broadcast(self, state: State) -> Tables:
-        return self.tables(state.q, state.priors.observed_g, state.measured_pg[:, : state.n_genes])
-
-    def tables(self, q: Gaussian, observed_g: np.ndarray, measured_pg: np.ndarray) -> Tables:
-        """What cells need of the genes: the terms of each count, and of a cell with none."""
-        if not self.scale.sigma:
-            return None
-        tables = jax.device_get(genes.cell_tables(q, observed_g, self.log_capture_j))
-        table_gj, exposure_gj = (table[: measured_pg.shape[1]] for table in tables)
-        return table_gj, measured_pg @ exposure_gj
-
-    def local_step(self, shared: Any, cells: Cells, own: Arrays | None) -> tuple[Arrays, Arrays]:
-        panel_n = cells.given["panel"]
-        nodes_j, library_size_n = self.log_capture_j, cells.library_size_n.astype(float)
-        # A total of one molecule saturates every cell, which is the model without capture.
-        centre_n = np.log(cells.given["size"] / (self.scale.total_mrna or 1))
-        # A saturated cell is held at ν = 1, and has no say in the common scale.
-        held_n = (centre_n > 0) | (shared is None)
-        held_x = np.minimum(centre_n[held_n], 0)
-        per_cell = {"log_capture": np.empty((len(held_n), 3), np.float32)}
-        first_n, weights_ns = np.empty(len(held_n), np.int32), np.empty((len(held_n), STENCIL))
-        sums = {"elbo": 0.0, "offset": 0.0}
-        if shared is not None:
-            table_gj, exposure_pj = shared
-            window_n = lattice.first_node(centre_n, nodes_j, capture.WINDOW, capture.WINDOW_BELOW)
-            per_cell, sums = cells.map(
-                capture.fit_capture,
-                capture.Shared(self.scale.sigma, nodes_j, exposure_pj),
-                library_size_n,
-                centre_n,
-                panel_n,
-                window_n,
-                cells.gather(table_gj, window_n, capture.WINDOW),
+        if previous is not None:
+            return State(
+                counted, previous.belief, previous.offered, [Trail()] * len(design.members)
             )
-            first_n, weights_ns = per_cell.pop("first"), per_cell.pop("weights")
-        first_n[held_n], weights_ns[held_n] = lattice.stencil(held_x, nodes_j)
-        per_cell["log_capture"][held_n] = held_x[:, None]
-        cells_pj = np.zeros((self.n_panels, len(nodes_j)))
-        slots_ns = (panel_n * len(nodes_j) + first_n)[:, None] + np.arange(STENCIL)
-        cells_pj.flat = np.bincount(slots_ns.ravel(), weights_ns.ravel(), cells_pj.size)
-        summary = {
-            "counts_gj": cells.scatter(weights_ns, first_n, len(nodes_j)),
-            "cells_pj": cells_pj,
-            "free": np.sum(~held_n),
-            "offset": sums["offset"],
-            "elbo": sums["elbo"] + library_size_n[held_n] @ held_x,
-        }
-        return summary, per_cell
+        belief = _compact(start.by_moments(design, self.scale, statistics, share_s))
+        return State(
+            counted, belief, Offered(belief.q, 0 * share_s), [Trail()] * len(design.members)
+        )
+
+    def broadcast(self, state: State) -> local.Shared:
+        strata = state.counted.strata
+        return self._shared(strata, _used(state.counted), state.offered, range(len(strata)))
+
+    def local_step(self, shared: Any, cells: Cells, own: Arrays | None) -> tuple[Summary, Arrays]:
+        return local.local_step(shared, cells)
 
     def global_step(self, state: State, summary: Arrays) -> tuple[State, Report]:
-        whole = self._whole(state, summary)
-        priors, n_free = self._priors(state, summary), float(summary["free"])
-        optimum = jax.device_get(
-            genes.optimize(state.q, state.hyper, priors, whole, GENE_TOLERANCE, MOST_ITERATIONS)
-        )
+        design, offered = self.design, state.offered
+        problem = self._problem(state.counted, offered, summary)
+        belief = _wide(state.belief._replace(q=offered.q, shift_s=0 * offered.log_ratio_s))
+        optimum = genes.optimize(problem, belief, GENE_TOLERANCE, MOST_ITERATIONS)
+        elbo = genes.elbo(problem, optimum) + summary["elbo"] - state.counted.log_factorials
+        belief = genes.shifted(problem, optimum.belief, optimum.step)
 
-        sd_2g = np.sqrt(np.diagonal(optimum.marginal_covariance_22g).T)
-        weight_2g = priors.observed_g / np.maximum(SETTLED_SD * sd_2g, SETTLED_CHANGE)
-        moved_g = (weight_2g * np.abs(optimum.q.mean_2g - state.q.mean_2g)).max(axis=0)
-        most, slowest = np.quantile(moved_g[priors.observed_g], [SETTLED_SHARE, 1])
+        q, trails, moved = list(belief.q), [], []
+        for group, members, trail in zip(belief.groups, design.members, state.trails, strict=True):
+            found_sdg = np.array(
+                [q[s].mean_dg + belief.shift_s[s] * design.shift_d[:, None] for s in members]
+            )
+            given_s2g = np.array([offered.q[s].mean_dg[:2] for s in members])
+            variance_s2g = np.array([np.einsum("iig->ig", q[s].covariance_22g) for s in members])
+            variance_s2g += np.diag(optimum.step.covariance)[members, None, None]
+            variance_s2g[:, 1] += group.learned[0].location_variance * (
+                design.odds_ratio == "shared"
+            )
+            weight_s2g = problem.informs_g / np.maximum(
+                SETTLED_SD * np.sqrt(variance_s2g), SETTLED_CHANGE
+            )
+            moved_sg = (weight_s2g * np.abs(found_sdg[:, :2] - given_s2g)).max(axis=1)
+            moved.append(moved_sg[:, problem.informs_g > 0])
+            trail, found_sdg[:, :2] = extrapolate(
+                trail, given_s2g, found_sdg[:, :2].copy(), weight_s2g
+            )
+            trails.append(_compact(trail))
+            for s, mean_dg in zip(members, found_sdg, strict=True):
+                q[s] = q[s]._replace(mean_dg=mean_dg)
+        shares = [SETTLED_SHARE, 1 - genes.STRAGGLERS * (len(q) > 1)]
+        most, slowest = np.quantile(np.concatenate(moved), shares, method="higher")
         # With fixed capture the summary never changes, so one global step is the whole fit.
-        between_rounds = [most, slowest / SLOWEST_ALLOWANCE] if n_free else []
-        movement = np.max([*between_rounds, optimum.distance / SETTLED_SD])
-        elbo = optimum.elbo + summary["elbo"] - state.log_factorials
-
-        trail, mean_2g = extrapolate(state.trail, state.q.mean_2g, optimum.q.mean_2g, weight_2g)
-        q = optimum.q._replace(mean_2g=mean_2g)
-        state = state._replace(
-            q=q, hyper=optimum.hyper, trail=trail, optimum=optimum, cells_q=state.q
+        between_rounds = (
+            [most, slowest / SLOWEST_ALLOWANCE] if problem.cells.precision_s.any() else []
         )
+        movement = np.max([*between_rounds, optimum.distance / SETTLED_SD])
+        print(
+            "step", optimum.iterations, optimum.distance, most, slowest, elbo, flush=True
+        ) if DEBUG else 0
+        next_offered = Offered(_compact(q), shifts.log_ratios(design, belief.totals))
+        state = State(state.counted, _compact(belief), next_offered, trails, offered)
         return state, Report(float(elbo), float(movement))
 
     def conclude(self, state: State, summary: Arrays) -> Conclusion:
-        assert state.optimum is not None
-        assert state.cells_q is not None
-        whole, priors = self._whole(state, summary), self._priors(state, summary)
-        start = state.optimum.q, state.optimum.hyper
-        optimum = jax.device_get(
-            genes.optimize(*start, priors, whole, FINAL_TOLERANCE, MOST_FINAL_ITERATIONS)
+        design, counted, offered = self.design, state.counted, state.offered_before
+        assert offered is not None
+        problem = self._problem(counted, offered, summary)
+        optimum = genes.optimize(
+            problem, _wide(state.belief), FINAL_TOLERANCE, MOST_FINAL_ITERATIONS
         )
-        if not optimum.distance <= max(state.optimum.distance, GENE_TOLERANCE):
-            optimum = state.optimum
-        log_phi_3g = np.tile(optimum.q.mean_2g[1], (3, 1))
-        location, spread = optimum.hyper.location_3[1], 0.0
-        if not self.shared_phi:
-            inputs = optimum.q, optimum.hyper, state.priors, whole
-            log_phi_3g, prior_2 = jax.device_get(overdispersion.integrate(*inputs, optimum.shift))
-            location, spread = prior_2[0], np.exp(prior_2[1])
-        variables = posterior.gene_variables(optimum, log_phi_3g)
-        tables = self.broadcast(state._replace(q=state.cells_q))
-        return Conclusion(
-            {name: values[: state.n_genes] for name, values in variables.items()},
-            {"log_phi_mean": float(location), "log_phi_sd": float(spread)},
-            Settled(tables, float(optimum.shift), float(optimum.shift_variance)),
+        print("final", optimum.iterations, optimum.distance, flush=True) if DEBUG else 0
+        variables: Arrays = {}
+        priors, scale_sd_k = [], []
+
+        def put(found: Arrays, place: int, n_places: int) -> None:
+            for name, values in found.items():
+                values = values[..., : counted.measured_pg.shape[1]]
+                if name not in variables:
+                    variables[name] = np.empty((n_places, *values.shape), values.dtype)
+                variables[name][place] = values
+
+        for k, members in enumerate(design.members):
+            described = posterior.describe(problem, optimum, k)
+            put(described.genes, k, len(design.members))
+            for s, found in zip(members, described.strata, strict=False):
+                put(found, s, len(design.group_s))
+            priors.append(described.phi_prior_3)
+            scale_sd_k.append(described.scale_sd)
+
+        variance_s, variance_d = np.split(np.diag(optimum.step.covariance), [len(design.group_s)])
+        log_ratio_3d = widened(np.tile(optimum.belief.totals.log_ratio_d, (3, 1)), variance_d)
+        facts = {
+            "log_phi_mean": np.array(priors)[:, 0],
+            "log_phi_sd": np.exp(np.array(priors)[:, 1]) * (design.odds_ratio != "shared"),
+            "scale_sd": np.array(scale_sd_k),
+            "log_ratio_3d": log_ratio_3d,
+        }
+        settled = Settled(
+            counted.strata, _used(counted), offered, optimum.belief.shift_s, variance_s
         )
+        return Conclusion(variables, facts, settled)
 
     def cell_variables(self, shared: Settled, cells: Cells, own: Arrays | None) -> Arrays:
-        own = own or self.local_step(shared.tables, cells, None)[1]
-        return posterior.cell_variables(own["log_capture"], shared.shift, shared.shift_variance)
+        stratum_n = cells.given["stratum"]
+        if own is None:
+            own = local.local_step(self._shared(*shared[:3], np.unique(stratum_n).tolist()), cells)[
+                1
+            ]
+        shift_n, variance_n = shared.shift_s[stratum_n], shared.shift_variance_s[stratum_n]
+        return posterior.cell_variables(own["log_capture"], shift_n, variance_n)
 
-    def _priors(self, state: State, summary: Arrays) -> Priors:
-        """With what the free cells' capture prior says of the common scale."""
-        if not (n_free := float(summary["free"])):
-            return state.priors
-        return state.priors._replace(
-            shift_precision=n_free / self.scale.sigma**2,
-            shift_mean=float(summary["offset"]) / n_free,
+    def _shared(
+        self, strata: list[local.Stratum], used_pg: np.ndarray, offered: Offered, numbers: Any
+    ) -> local.Shared:
+        chosen = {
+            s: (strata[s]._replace(log_ratio=offered.log_ratio_s[s]), offered.q[s]) for s in numbers
+        }
+        return local.share(self.scale, self.log_capture_j, used_pg, chosen)
+
+    def _anchors(self, strata: list[Statistics]) -> Anchors | None:
+        if (sigma := self.design.anchor_sigma) is None:
+            return None
+        total_g, anchor_g = pooled_anchors(strata, self.scale)
+        precision_g = (total_g >= LEAST_ANCHORED_COUNTS) / sigma**2
+        return Anchors(padded(np.log(anchor_g)), padded(precision_g))
+
+    def _problem(self, counted: Counted, offered: Offered, summary: Arrays) -> genes.Problem:
+        evidence = [
+            Evidence(
+                stratum.rows,
+                counted.histograms[s],
+                summary[f"rows {s}"],
+                summary[f"cells {s}"],
+                counted.measured_pg[stratum.panel_p],
+                self.log_capture_j,
+            )
+            for s, stratum in enumerate(counted.strata)
+        ]
+        n_free_s, sum_s = np.array([summary[f"free {s}"] for s in range(len(evidence))]).T
+        offset_s = sum_s / np.maximum(n_free_s, 1)
+        cells = shifts.Cells(
+            n_free_s / (self.scale.sigma or 1) ** 2, offset_s - offered.log_ratio_s, offset_s
+        )
+        return genes.Problem(
+            self.design, evidence, cells, counted.anchors, counted.share_s, counted.informs_g
         )
 
-    def _whole(self, state: State, summary: Arrays) -> Summary:
-        """The round's summary, joined with the survey's histogram of the same cells."""
-        counts_jg = padded(summary["counts_gj"].T)
-        # The basis sums to 1, so this removes the rounding of float32 sums from each gene's total.
-        counts_jg *= state.total_g / np.maximum(counts_jg.sum(axis=0), 0.5)
-        of_counts = state.total_g, state.rungs_ig, self.log_rung_i
-        of_cells = likelihood.factored(summary["cells_pj"], state.measured_pg)
-        return Summary(*of_counts, counts_jg, *of_cells, self.log_capture_j)
 
-    def _by_moments(self, statistics: Statistics, priors: Priors) -> tuple[Gaussian, Hyper]:
-        capture_n = self.scale.capture(statistics)
-        total_g = padded(statistics.total_counts_g)
-        n_cells_g = padded(statistics.n_measuring_g, "edge")
-        mean_g = (total_g + 0.5) / n_cells_g
-        excess_g = (padded(statistics.variance_g) - mean_g) / mean_g**2
-        inverse_r_g = (1 + excess_g) * capture_n.mean() ** 2 / np.mean(capture_n**2) - 1
-        log_mu_g = np.asarray(priors.log_anchor_g)
-        log_phi_g = -np.log(inverse_r_g.clip(0.02, 1e4)) - log_mu_g
-        # Moments say little of a rare gene, which starts near the well-counted ones.
-        trust_g = total_g / (total_g + 100) * (inverse_r_g > 0.02)
-        centre = np.average(log_phi_g, weights=trust_g**2 + 1e-9 * priors.observed_g)
-        log_phi_g = centre + (not self.shared_phi) * trust_g * (log_phi_g - centre)
+import os
 
-        variance_g = 1 / (n_cells_g + 1) + 0.5 / (total_g + 1)
-        covariance_22g = np.diag([1, 0 if self.shared_phi else 1])[:, :, None] * variance_g
-        observed = log_mu_g[priors.observed_g]
-        hyper = Hyper(np.array([observed.mean(), centre, 0]), np.log([observed.std() + 0.2, 1]))
-        return Gaussian(np.array([log_mu_g, log_phi_g]), covariance_22g), hyper
+DEBUG = os.environ.get("DBG")
+
+
+def _used(counted: Counted) -> np.ndarray:
+    return counted.measured_pg & (counted.informs_g[: counted.measured_pg.shape[1]] > 0)
+
+
+def _compact(tree: Any) -> Any:
+    """Between steps the genes' tables are float32: with many strata they are gigabytes."""
+    return jax.tree.map(lambda leaf: leaf.astype(np.float32) if np.ndim(leaf) > 1 else leaf, tree)
+
+
+def _wide(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf.astype(float) if np.ndim(leaf) > 1 else leaf, tree)

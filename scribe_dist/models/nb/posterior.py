@@ -1,42 +1,164 @@
-"""The reported variables: each parameter's median and central 95% interval."""
+"""The reported variables: each parameter's median and central 95% interval, and how they covary."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
+from scribe_dist.models import sites
 from scribe_dist.models.contract import Arrays
-from scribe_dist.models.nb.genes import Optimum
+from scribe_dist.models.families import GAUSSIAN, SHARED
+from scribe_dist.models.nb import levels, overdispersion, shapes
+from scribe_dist.models.nb.genes import Optimum, Problem
+from scribe_dist.models.nb.joint import Joint, Posterior
 from scribe_dist.models.quantiles import widened
 
+FROM_COORDINATE = {"gate": lambda t: -np.expm1(-t), "omega": np.expm1}
 
-def gene_variables(optimum: Optimum, log_phi_3g: np.ndarray) -> Arrays:
-    """`log_phi` lacks the uncertainty of what the genes share, which is added here."""
-    (mu_variance_g, cross_g), (_, phi_variance_g) = np.asarray(optimum.marginal_covariance_22g)
-    log_mu_g = np.asarray(optimum.q.mean_2g[0])
-    log_mu_3g = widened(np.tile(log_mu_g, (3, 1)), mu_variance_g)
-    log_phi_3g = widened(log_phi_3g, phi_variance_g - optimum.q.covariance_22g[1, 1])
+
+class Described(NamedTuple):
+    """One group. A loading is a correlation with one of some independent normal factors."""
+
+    genes: Arrays
+    strata: list[Arrays]
+    """The means of its datasets, if there are any."""
+    phi_prior_3: np.ndarray
+    scale_sd: float
+
+
+class _Factors(NamedTuple):
+    """A group's reported coordinates, on the common scale, φ's location and then each gene's own."""
+
+    loading_dfg: np.ndarray
+    scale_sd: float
+    on_scale_s: np.ndarray
+    """Each shift's covariance with the first factor."""
+    own_variance_s: np.ndarray
+
+
+def describe(problem: Problem, optimum: Optimum, k: int) -> Described:
+    design, joint, group = problem.design, optimum.joints[k], optimum.belief.groups[k]
+    posterior = joint.posterior(group.prior)
+    factors = _factors(problem, optimum, k, posterior)
+    covariance_ddg = np.einsum("ifg,jfg->ijg", factors.loading_dfg, factors.loading_dfg)
+    (mu_variance_g, cross_g), (_, phi_variance_g) = covariance_ddg[:2, :2]
+    log_mu_g = design.to_reported[0] @ posterior.mean_dg
+    log_phi_3g, phi_prior_3, own_variance_g = _log_phi(problem, optimum, k, posterior)
+    log_phi_3g = widened(log_phi_3g, np.maximum(phi_variance_g - own_variance_g, 0))
     # log r is a line in log φ, plus the part of log μ that log φ does not explain.
     slope_g = cross_g / phi_variance_g
+    if design.canonical:  # its level is log r, which φ's quadrature should not move as far
+        log_mu_g = log_mu_g + slope_g * (log_phi_3g[1] - posterior.mean_dg[1])
     line_3g = log_mu_g + log_phi_3g[1] + np.abs(1 + slope_g) * (log_phi_3g - log_phi_3g[1])
     log_r_3g = widened(line_3g, np.maximum(mu_variance_g - slope_g * cross_g, 0))
-    return {
-        **_with_interval("mu", np.exp(log_mu_3g)),
-        **_with_interval("phi", np.exp(log_phi_3g)),
-        **_with_interval("r", np.exp(log_r_3g)),
-        **_with_interval("p", expit(-log_phi_3g[::-1])),
+    genes = {
+        **with_interval("mu", np.exp(widened(np.tile(log_mu_g, (3, 1)), mu_variance_g))),
+        **with_interval("phi", np.exp(log_phi_3g)),
+        **with_interval("r", np.exp(log_r_3g)),
+        **with_interval("p", expit(-log_phi_3g[::-1])),
+        "loading": _standardized(factors.loading_dfg),
     }
+    for axis, name in enumerate(design.extras, 2):
+        family = design.shapes[name]
+        cavity = shapes.tempered(
+            family, True, joint.whole.cavity(axis, group.prior), group.point_dg[axis]
+        )
+        t_3g = np.asarray(shapes.quantiles(family, True, group.learned[axis - 1], cavity))
+        genes |= with_interval(name, FROM_COORDINATE[name](t_3g))
+    strata = (
+        list(_datasets(problem, joint, posterior, factors, log_mu_g)) if design.deviations else []
+    )
+    return Described(genes, strata, phi_prior_3, factors.scale_sd)
 
 
-def cell_variables(log_capture_n3: np.ndarray, shift: float, shift_variance: float) -> Arrays:
+def _factors(problem: Problem, optimum: Optimum, k: int, posterior: Posterior) -> _Factors:
+    design, group, members = problem.design, optimum.belief.groups[k], problem.design.members[k]
+    share_s, covariance_ss = (
+        problem.share_s[members],
+        optimum.step.covariance[np.ix_(members, members)],
+    )
+    scale_sd = np.sqrt(share_s @ covariance_ss @ share_s)
+    on_scale_s = covariance_ss @ share_s / (scale_sd or 1)
+    rest_ss = covariance_ss - np.outer(on_scale_s, on_scale_s)
+    effect_sdg = optimum.joints[k].shift_effects(posterior, share_s)
+    own_ddg = np.einsum("sig,sjg->ijg", effect_sdg, np.tensordot(rest_ss, effect_sdg, 1))
+    own_ddg += posterior.covariance_ddg
+    level_dg, odds_dg = posterior.covariance_ddg[:2] / group.prior.variance[:2, None]
+    own_ddg += levels.WIDENING * optimum.belief.levels.variance_kg[k] * level_dg * level_dg[:, None]
+    common = (
+        np.tensordot(on_scale_s, effect_sdg, 1),
+        odds_dg * np.sqrt(group.learned[0].location_variance),
+    )
+    own_ddg = sites.cholesky(sites.sandwiched(design.to_reported, own_ddg))
+    loading_dfg = np.concatenate(
+        [(design.to_reported @ np.array(common)).swapaxes(0, 1), own_ddg], axis=1
+    )
+    return _Factors(loading_dfg, float(scale_sd), on_scale_s, np.diag(rest_ss).clip(0))
+
+
+def _log_phi(
+    problem: Problem, optimum: Optimum, k: int, posterior: Posterior
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Its quantiles, its prior, and the part of the Gaussian's variance that they account for."""
+    design, belief, joint = problem.design, optimum.belief, optimum.joints[k]
+    family, (point_dg, prior, (learned, *_)) = design.shapes["phi"], belief.groups[k]
+    variance_g = posterior.covariance_ddg[1, 1]
+    if family.name == SHARED:
+        return np.tile(prior.mean[1], (3, 1)), learned.hyper_3, variance_g
+    if family.name != GAUSSIAN:
+        cavity = shapes.tempered(family, False, joint.whole.cavity(1, prior), point_dg[1])
+        return (
+            np.asarray(shapes.quantiles(family, False, learned, cavity)),
+            learned.hyper_3,
+            variance_g,
+        )
+    strata = (
+        (problem.evidence[s], belief.q[s], site.moved(belief.shift_s[s] * design.shift_d))
+        for s, site in zip(design.members[k], joint.strata, strict=True)
+    )
+    gaussian = sites.Normal(posterior.mean_dg[1], posterior.given_extras_22g[1, 1])
+    found = overdispersion.integrate(family, learned.hyper_3, gaussian, strata, problem.informs_g)
+    return *found, gaussian.variance
+
+
+def _datasets(
+    problem: Problem, joint: Joint, posterior: Posterior, factors: _Factors, log_mu_g: np.ndarray
+) -> Iterator[Arrays]:
+    design = problem.design
+    point_dg = design.to_stratum @ posterior.mean_dg
+    for stratum, on_scale in enumerate(factors.on_scale_s):
+        at_zero_g, slope_dg, variance_g = joint.deviation(stratum)
+        row_dg = design.from_reported.T @ slope_dg + np.eye(len(slope_dg), 1)
+        on_shift_g = -design.shift_d @ slope_dg
+        loading_fg = np.einsum("dg,dfg->fg", row_dg, factors.loading_dfg)
+        loading_fg[0] += on_scale * on_shift_g
+        own_g = np.sqrt(variance_g + factors.own_variance_s[stratum] * on_shift_g**2)
+        loading_fg = np.concatenate([loading_fg, own_g[None]])
+        median_g = log_mu_g + at_zero_g + (slope_dg * point_dg).sum(axis=0)
+        log_3g = widened(np.tile(median_g, (3, 1)), (loading_fg**2).sum(axis=0))
+        yield with_interval("mu_dataset", np.exp(log_3g)) | {
+            "dataset_loading": _standardized(loading_fg)
+        }
+
+
+def _standardized(loading_fg: np.ndarray) -> np.ndarray:
+    return (loading_fg / np.linalg.norm(loading_fg, axis=-2, keepdims=True)).astype(np.float32)
+
+
+def cell_variables(
+    log_capture_n3: np.ndarray, shift_n: np.ndarray, variance_n: np.ndarray
+) -> Arrays:
     """In float32, since they are the one thing that grows with the cells."""
     eta_3n = -np.ascontiguousarray(log_capture_n3.T[::-1], np.float32)
-    is_free_n = (eta_3n[0] < eta_3n[2]).astype(np.float32)
-    eta_3n = widened(eta_3n + is_free_n * shift, is_free_n * shift_variance).clip(0)
+    shift_n, variance_n = (eta_3n[0] < eta_3n[2]) * np.float32([shift_n, variance_n])
+    eta_3n = widened(eta_3n + shift_n, variance_n).clip(0)
     return {
-        **_with_interval("capture", np.exp(-eta_3n[::-1])),
-        **_with_interval("eta", eta_3n),
-        **_with_interval("capture_odds", np.expm1(eta_3n)),
+        **with_interval("capture", np.exp(-eta_3n[::-1])),
+        **with_interval("eta", eta_3n),
+        **with_interval("capture_odds", np.expm1(eta_3n)),
     }
 
 
-def _with_interval(name: str, quantiles_3: np.ndarray) -> Arrays:
+def with_interval(name: str, quantiles_3: np.ndarray) -> Arrays:
     return {name: quantiles_3[1], f"{name}_lower": quantiles_3[0], f"{name}_upper": quantiles_3[2]}

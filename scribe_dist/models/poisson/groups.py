@@ -18,6 +18,5 @@ def counts_by_group(cells: Cells, group_n: np.ndarray) -> dict[int, np.ndarray]:
     """Each gene's counts, in each group that occurs."""
     groups, place_n = np.unique(group_n, return_inverse=True)
     first_only_nw = np.tile(np.eye(1, 8), (len(place_n), 1))
-    return dict(
-        zip(groups.tolist(), cells.scatter(first_only_nw, place_n, len(groups) + 7).T, strict=False)
-    )
+    counts_gl = cells.scatter(first_only_nw, place_n, len(groups) + 7).astype(float)
+    return dict(zip(groups.tolist(), counts_gl.T, strict=False))

@@ -1,0 +1,134 @@
+"""Gaussian factors over each gene's few coordinates, with the genes on the last axis."""
+
+import functools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from scribe_dist.models.contract import Leaf
+
+LEAST_GAIN = 0.05
+"""Keeps a step finite while a prior is still too wide for a likelihood that curves upward."""
+
+
+class Normal(NamedTuple):
+    """Independent in each coordinate."""
+
+    mean: Leaf
+    variance: Leaf
+
+
+class Cavity(NamedTuple):
+    """exp(slope x − bend x² / 2): what all but its own prior says of one coordinate."""
+
+    slope: Leaf
+    bend: Leaf
+
+    def pull(self, prior: Normal) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and the negative curvature of the log evidence, in the prior's mean."""
+        gain = 1 / np.maximum(1 + self.bend * prior.variance, LEAST_GAIN)
+        return gain * (self.slope - self.bend * prior.mean), gain * self.bend
+
+    def within(self, radius: float, point: np.ndarray, prior: Normal) -> "Cavity":
+        """Weakened so that the posterior stays near the point at which the site was taken.
+
+        From farther away it would widen a learned prior, and so its own next move, without end.
+        """
+        move = prior.mean + prior.variance * self.pull(prior)[0] - point
+        share = 1 / np.maximum(np.abs(move) / radius, 1)
+        bend = np.maximum(self.bend, share * self.bend)
+        mean = point + share * move
+        trusted = bend * mean + (mean - prior.mean) / prior.variance
+        return Cavity(np.where(share < 1, trusted, self.slope), bend)
+
+    def peaking_within(self, reach: float, point: np.ndarray) -> "Cavity":
+        """For a heavy tail, into which a nearly straight site would promise gains without end."""
+        gradient = self.slope - self.bend * point
+        bend = np.maximum(self.bend, np.abs(gradient) / reach)
+        return Cavity(gradient + bend * point, bend)
+
+
+class Site(NamedTuple):
+    """exp(slope · x − x · bend x / 2)."""
+
+    slope_dg: np.ndarray
+    bend_ddg: np.ndarray
+
+    def gradient(self, point_dg: np.ndarray) -> np.ndarray:
+        return self.slope_dg - times(self.bend_ddg, point_dg)
+
+    def along(self, direction_d: np.ndarray) -> np.ndarray:
+        """bend @ direction."""
+        return np.tensordot(direction_d, self.bend_ddg, 1)
+
+    def moved(self, offset_d: np.ndarray) -> "Site":
+        """As a function of x − offset."""
+        return Site(self.slope_dg - self.along(offset_d), self.bend_ddg)
+
+    def mapped(self, matrix_dd: np.ndarray) -> "Site":
+        """As a function of y, where x = matrix @ y."""
+        if (matrix_dd == np.eye(len(matrix_dd))).all():
+            return self
+        return Site(matrix_dd.T @ self.slope_dg, sandwiched(matrix_dd.T, self.bend_ddg))
+
+    def blurred(self, axis: int, variance_g: np.ndarray) -> "Site":
+        """With a normal error in one coordinate integrated out."""
+        row_dg = self.bend_ddg[axis]
+        share_dg = row_dg * (variance_g / np.maximum(1 + variance_g * row_dg[axis], LEAST_GAIN))
+        return Site(
+            self.slope_dg - share_dg * self.slope_dg[axis],
+            self.bend_ddg - share_dg[:, None] * row_dg,
+        )
+
+    def cavity(self, axis: int, prior: Normal) -> Cavity:
+        others = [other for other in range(len(self.slope_dg)) if other != axis]
+        slope_dg, bend_ddg = functools.reduce(
+            lambda site, other: site.blurred(other, prior.variance[other]), others, self
+        )
+        pulled_g = sum(bend_ddg[axis, other] * prior.mean[other] for other in others)
+        return Cavity(slope_dg[axis] - pulled_g, bend_ddg[axis, axis].copy())
+
+    def precision(self, prior: Normal) -> np.ndarray:
+        return self.bend_ddg + np.eye(len(self.slope_dg))[:, :, None] / prior.variance
+
+    def posterior(self, prior: Normal) -> tuple[np.ndarray, np.ndarray]:
+        covariance_ddg = inverse(self.precision(prior))
+        return prior.mean + times(covariance_ddg, self.gradient(prior.mean)), covariance_ddg
+
+
+def product(sites: Iterable[Site]) -> Site:
+    return functools.reduce(lambda one, other: Site(*map(np.add, one, other)), sites)
+
+
+def times(matrix_ddg: np.ndarray, vector_dg: np.ndarray) -> np.ndarray:
+    return np.einsum("ijg,jg->ig", matrix_ddg, vector_dg)
+
+
+def sandwiched(outer_dd: np.ndarray, matrix_ddg: np.ndarray) -> np.ndarray:
+    """outer @ matrix @ outer.T"""
+    return outer_dd @ np.tensordot(outer_dd, matrix_ddg, 1)
+
+
+def inverse(matrix_ddg: np.ndarray) -> np.ndarray:
+    """Of symmetric matrices that should be positive definite, by sweeping each pivot in turn."""
+    swept_ddg = matrix_ddg.copy()
+    for axis in range(len(matrix_ddg)):
+        row_dg = swept_ddg[axis].copy()
+        pivot_g = 1 / np.maximum(row_dg[axis], 1e-10 * np.abs(matrix_ddg[axis, axis]))
+        share_dg = row_dg * pivot_g
+        swept_ddg -= share_dg[:, None] * row_dg
+        swept_ddg[axis] = swept_ddg[:, axis] = share_dg
+        swept_ddg[axis, axis] = -pivot_g
+    return -swept_ddg
+
+
+def cholesky(matrix_ddg: np.ndarray) -> np.ndarray:
+    """The lower factor, with any negative pivot taken as 0."""
+    rest_ddg, factor_ddg = matrix_ddg.copy(), np.zeros_like(matrix_ddg)
+    for axis in range(len(matrix_ddg)):
+        pivot_g = rest_ddg[axis, axis]
+        column_dg = rest_ddg[axis:, axis] * (pivot_g > 0) / np.sqrt(np.maximum(pivot_g, 1e-300))
+        factor_ddg[axis:, axis] = column_dg
+        rest_ddg[axis:, axis:] -= column_dg[:, None] * column_dg
+    return factor_ddg
