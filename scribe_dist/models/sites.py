@@ -18,6 +18,11 @@ class Normal(NamedTuple):
     mean: Leaf
     variance: Leaf
 
+    def toward(self, other: "Normal", share: Leaf) -> "Normal":
+        """In the natural parameters."""
+        own, others = (1 - share) / self.variance, share / other.variance
+        return Normal((own * self.mean + others * other.mean) / (own + others), 1 / (own + others))
+
 
 class Cavity(NamedTuple):
     """exp(slope x − bend x² / 2): what all but its own prior says of one coordinate."""
@@ -29,6 +34,11 @@ class Cavity(NamedTuple):
         """The gradient and the negative curvature of the log evidence, in the prior's mean."""
         gain = 1 / np.maximum(1 + self.bend * prior.variance, LEAST_GAIN)
         return gain * (self.slope - self.bend * prior.mean), gain * self.bend
+
+    def mapped(self, offset: Leaf, factor: Leaf) -> "Cavity":
+        """As a function of offset + factor x."""
+        bend = self.bend / factor**2
+        return Cavity(self.slope / factor + bend * offset, bend)
 
     def within(self, radius: float, point: np.ndarray, prior: Normal) -> "Cavity":
         """Weakened so that the posterior stays near the point at which the site was taken.
@@ -89,11 +99,10 @@ class Site(NamedTuple):
         pulled_g = sum(bend_ddg[axis, other] * prior.mean[other] for other in others)
         return Cavity(slope_dg[axis] - pulled_g, bend_ddg[axis, axis].copy())
 
-    def precision(self, prior: Normal) -> np.ndarray:
-        return self.bend_ddg + np.eye(len(self.slope_dg))[:, :, None] / prior.variance
-
     def posterior(self, prior: Normal) -> tuple[np.ndarray, np.ndarray]:
-        covariance_ddg = inverse(self.precision(prior))
+        covariance_ddg = inverse(
+            self.bend_ddg + np.eye(len(prior.mean))[:, :, None] / prior.variance
+        )
         return prior.mean + times(covariance_ddg, self.gradient(prior.mean)), covariance_ddg
 
 
@@ -121,6 +130,18 @@ def inverse(matrix_ddg: np.ndarray) -> np.ndarray:
         swept_ddg[axis] = swept_ddg[:, axis] = share_dg
         swept_ddg[axis, axis] = -pivot_g
     return -swept_ddg
+
+
+def semidefinite(matrix_ddg: np.ndarray) -> np.ndarray:
+    """Pivot by pivot, with none below 0 and no partial correlation beyond 1."""
+    rest_ddg, found_ddg = matrix_ddg.copy(), np.zeros_like(matrix_ddg)
+    for axis in range(len(matrix_ddg)):
+        sd_eg = np.sqrt(np.einsum("iig->ig", rest_ddg)[axis:].clip(0))
+        column_eg = (rest_ddg[axis, axis:] / (sd_eg[0] + 1e-150)).clip(-sd_eg, sd_eg)
+        outer_eeg = column_eg[:, None] * column_eg
+        rest_ddg[axis:, axis:] -= outer_eeg
+        found_ddg[axis:, axis:] += outer_eeg
+    return found_ddg
 
 
 def cholesky(matrix_ddg: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Every option of docs/model.md in NumPyro on the dense matrix, with each local scale sampled.
+"""Every option of docs/model.md in NumPyro on the dense matrix.
 
 It shares no code with the package.
 """
@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax.scipy.special import gammaln
+from jax.scipy.special import gammaln, logsumexp
+from scipy import stats
 
 
 def around(name, prior, start, shape=()):
@@ -24,13 +25,27 @@ def scales(name, family, shape, centre):
     row = (*shape[:-1], 1)
     if family == "gaussian":
         return jax.nn.softplus(numpyro.sample(f"{name}_s", dist.Normal(centre, 0.5).expand(row)))
-    if family == "neg":
-        rate = numpyro.sample(f"{name}_zeta", dist.Gamma(1, 1).expand(shape))
-        return jnp.sqrt(numpyro.sample(f"{name}_psi", dist.Exponential(1).expand(shape)) / rate)
     tau = numpyro.sample(f"{name}_tau", dist.HalfCauchy(1).expand(row))
     local = numpyro.sample(f"{name}_lambda", dist.HalfCauchy(1).expand(shape))
     slab = numpyro.sample(f"{name}_slab", dist.InverseGamma(2, 8).expand(row))
     return tau * local * jnp.sqrt(slab / (slab + (tau * local) ** 2))
+
+
+def log_density(name, family, value, centre):
+    """Of a row of values for each set of hyperparameters. They are too well known for a chain to
+    move with their local scales, so those are summed over, on a fine grid."""
+    log_local, row = np.linspace(-9, 9, 121), (len(value), 1, 1)
+    if family == "horseshoe":
+        tau = numpyro.sample(f"{name}_tau", dist.HalfCauchy(1).expand(row))
+        slab = numpyro.sample(f"{name}_slab", dist.InverseGamma(2, 8).expand(row))
+        scale = tau * np.exp(log_local) * jnp.sqrt(slab / (slab + (tau * np.exp(log_local)) ** 2))
+        weight = stats.halfcauchy.logpdf(np.exp(log_local)) + log_local
+    elif family == "neg":
+        scale = np.exp(log_local)
+        weight = stats.lomax.logpdf(scale**2, 1) + 2 * log_local
+    else:
+        scale, weight = scales(name, family, value.shape, centre)[..., None], 0
+    return logsumexp(dist.Normal(0, scale).log_prob(value[..., None]) + weight, axis=-1).sum()
 
 
 def deviations(name, family, shape, centre, copies=()):
@@ -59,7 +74,9 @@ def log_pmf(counts, mean, r, gate, omega, stratum_n):
     else:
         kappa = 2 + (r + 1) / omega
         alpha = (kappa - 1) * mean / r
-        log_p += gammaln(counts + alpha) - gammaln(alpha) + log_rise(0 * counts, kappa, stratum_n, r)
+        log_p += (
+            gammaln(counts + alpha) - gammaln(alpha) + log_rise(0 * counts, kappa, stratum_n, r)
+        )
         log_p += gammaln(alpha + kappa) - gammaln(counts + alpha + r + kappa)
     if gate is None:
         return log_p
@@ -83,8 +100,9 @@ def dense_family(counts_ng, total_mrna, group_n, dataset_n, options):
     mean_eta_k1 = (member_kn @ eta_n / member_kn.sum(axis=1))[:, None]
 
     m_k1 = around("phi_m", dist.Normal(0, 1), -mean_eta_k1, mean_eta_k1.shape)
-    s_kg = scales("phi", priors.get("odds_ratio", "gaussian"), shape, 0)
-    log_phi_kg = around("log_phi", dist.Normal(m_k1, s_kg), -mean_eta_k1, shape)
+    log_phi_kg = around("log_phi", dist.Uniform(-200, 200), -mean_eta_k1, shape)
+    family = priors.get("odds_ratio", "gaussian")
+    numpyro.factor("phi_prior", log_density("phi", family, log_phi_kg - m_k1, 0))
     numpyro.deterministic("phi", log_phi_kg)
 
     is_canonical = options.get("parameterization") == "canonical"

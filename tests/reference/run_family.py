@@ -1,9 +1,10 @@
 """Sample each of the model's options with NUTS, and save what test_nuts.py compares with.
 
-uv run --group reference python -m tests.reference.run_family
+uv run --group reference python -m tests.reference.run_family [RUN ...]
 """
 
 import json
+import sys
 
 import jax
 import numpy as np
@@ -49,8 +50,8 @@ if __name__ == "__main__":
     numpyro.enable_x64()
     case, total_mrna = choose_for_family(read_real("pbmc_facs"))
     labels = [np.unique(case.obs[key], return_inverse=True)[1] for key in ("lineage", "half")]
-    runs = {"numpyro": numpyro.__version__}
-    for name, options in FAMILY.items():
-        runs[name] = sample(case.X.toarray().astype(float), total_mrna, *labels, options)
+    runs = json.loads(FAMILY_SAVED.read_text()) | {"numpyro": numpyro.__version__}
+    for name in sys.argv[1:] or FAMILY:
+        runs[name] = sample(case.X.toarray().astype(float), total_mrna, *labels, FAMILY[name])
         print(name, runs[name]["divergences"], runs[name]["largest_r_hat"], flush=True)
         FAMILY_SAVED.write_text(json.dumps(runs) + "\n")

@@ -78,6 +78,11 @@ class Design:
         return self.from_reported @ self.to_reported
 
     @cached_property
+    def odds_d(self) -> np.ndarray:
+        """Takes a stratum's coordinates to log φ."""
+        return np.linalg.inv(self.from_reported)[1]
+
+    @cached_property
     def shift_d(self) -> np.ndarray:
         """How a stratum's coordinates move with the common scale, which the counts cannot see."""
         return np.array([1.0, -1.0] + [0.0] * len(self.extras))

@@ -11,9 +11,9 @@ from scribe_dist.models.nb import extras, likelihood, rungs
 from scribe_dist.models.nb.likelihood import Gaussian, Summary
 from scribe_dist.models.nb.rows import Rows
 from scribe_dist.models.padding import padded
-from scribe_dist.models.sites import Site, times
+from scribe_dist.models.sites import Site, semidefinite, times
 
-SLACK, EXTRA_SLACK = 0.4, 0.55
+SLACK = 0.5
 """The share of the precision of φ's prior that a likelihood which curves upward may take."""
 LEAST_BEND = 1e-9
 
@@ -35,11 +35,7 @@ class Evidence:
         total_g = np.bincount(entries.row, entries.data * entries.col.astype(float), n_genes)
         cells_kj, share_kg = likelihood.factored(cells_pj, padded(measured_pg, "edge"))
         rungs_ig = padded(rungs.on_nodes(histogram_gk))
-        # The counts stay where the scheduler has them: for many strata a copy is gigabytes.
-        self._summary = Summary(
-            total_g, rungs_ig, rows_rj[:n_genes], cells_kj, share_kg, log_capture_j
-        )
-        self._curves, self._extras = _curves(cells_kj, log_capture_j), rows.extras
+        self._extras = rows.extras
         if rows.extras:
             present_g = np.bincount(entries.row, entries.data, n_genes)
             by_gene = (
@@ -47,55 +43,52 @@ class Evidence:
                 _exact(rows_rj[n_genes : 2 * n_genes], present_g),
                 cells_kj.T @ share_kg,
             )
-            weights = extras.Weights(np.stack(by_gene, axis=1), rows_rj[2 * n_genes :].T)
-            self._added = jax.device_put((log_capture_j, rows.ladder(), weights))
+            weights = extras.Weights(np.stack(by_gene, axis=1), rows_rj[2 * n_genes :].T, rungs_ig)
+            self._known = jax.device_put((log_capture_j, rows.ladder(), weights))
+        else:
+            # The counts stay where the scheduler has them: for many strata a copy is gigabytes.
+            of_counts = total_g, jax.device_put(rungs_ig), rows_rj
+            summary = Summary(*of_counts, cells_kj, share_kg, log_capture_j)
+            self._known = summary, _curves(cells_kj, log_capture_j)
 
     def log_likelihood(self, q: Gaussian, is_coarse: bool = False) -> np.ndarray:
         """Averaged over `q`, and less the terms that hold no parameter of a gene."""
-        value_g = np.asarray(_value(q, self._summary, self._curves, is_coarse))
         if self._extras:
-            return value_g + extras.expected_log_likelihood(self._extras, q, *self._added)
-        return value_g
+            return extras.expected_log_likelihood(self._extras, q, *self._known)
+        return np.asarray(_value(q, *self._known, is_coarse))
 
     def derivatives(self, q: Gaussian) -> tuple[np.ndarray, np.ndarray]:
         """The gradient and the negative Hessian, averaged over `q`."""
-        plain = _derivatives(q, self._summary, self._curves)
-        if not self._extras:
-            return np.array(plain[0]), np.array(plain[1])
-        added = extras.expected_derivatives(self._extras, q, *self._added)
-        gradient_dg, bend_ddg = map(np.array, added)
-        gradient_dg[:2] += np.asarray(plain[0])
-        bend_ddg[:2, :2] += np.asarray(plain[1])
-        return gradient_dg, bend_ddg
+        if self._extras:
+            gradient_dg, bend_ddg = extras.expected_derivatives(self._extras, q, *self._known)
+        else:
+            gradient_dg, bend_ddg = _derivatives(q, *self._known)
+        return np.asarray(gradient_dg), np.array(bend_ddg)
 
     def site(self, q: Gaussian, precision_g: np.ndarray) -> Site:
         """`precision` is this stratum's part of the prior's for log φ."""
         gradient_dg, bend_ddg = self.derivatives(q)
-        _make_proper(bend_ddg, precision_g)
+        bend_ddg = _proper(bend_ddg, SLACK * precision_g)
+        return Site(gradient_dg + times(bend_ddg, q.mean_dg), bend_ddg)
+
+    def warped_site(self, q: Gaussian, odds_d: np.ndarray, warp_bend_g: np.ndarray) -> Site:
+        """Quadratic in a function of log φ = odds @ x, whose tangent then stands for log φ.
+
+        `warp_bend` is that function's second derivative over its first.
+        """
+        gradient_dg, bend_ddg = self.derivatives(q)
+        bend_ddg += np.outer(odds_d, odds_d)[:, :, None] * (gradient_dg[1] * warp_bend_g)
+        bend_ddg = semidefinite(_proper(bend_ddg, np.abs(bend_ddg[1, 1]) * 2 + LEAST_BEND))
         return Site(gradient_dg + times(bend_ddg, q.mean_dg), bend_ddg)
 
 
-def _make_proper(bend_ddg: np.ndarray, precision_g: np.ndarray) -> None:
-    """Add the least curvature: along log r, where alone the NB's is negative, and then by pivot."""
-    first_g, cross_g, second_g = (
-        bend_ddg[0, 0],
-        bend_ddg[0, 1],
-        bend_ddg[1, 1] + SLACK * precision_g,
-    )
-    at_fixed_r_g = np.maximum(first_g + second_g - 2 * cross_g, SLACK * precision_g)
+def _proper(bend_ddg: np.ndarray, slack_g: np.ndarray) -> np.ndarray:
+    """Add the least curvature along log r, where alone the negative binomial's is negative."""
+    first_g, cross_g, second_g = bend_ddg[0, 0], bend_ddg[0, 1], bend_ddg[1, 1] + slack_g
+    at_fixed_r_g = np.maximum(first_g + second_g - 2 * cross_g, slack_g)
     bend_ddg[:2, :2] += np.maximum((cross_g**2 - first_g * second_g) / at_fixed_r_g, 0)
     bend_ddg[0, 0] = np.maximum(bend_ddg[0, 0], 0) + LEAST_BEND
-    if len(bend_ddg) == 2:
-        return
-    rest_ddg = bend_ddg.copy()
-    rest_ddg[1, 1] += EXTRA_SLACK * precision_g
-    for axis in range(len(bend_ddg)):
-        least_g = (EXTRA_SLACK - SLACK) * precision_g if axis == 1 else LEAST_BEND
-        if axis == 2 < len(bend_ddg) - 1:  # or the last pivot would have to be vast
-            least_g = least_g + np.abs(rest_ddg[2, 3]) / 10
-        pivot_g = np.maximum(rest_ddg[axis, axis], least_g)
-        bend_ddg[axis, axis] += pivot_g - rest_ddg[axis, axis]
-        rest_ddg -= rest_ddg[axis][:, None] * (rest_ddg[axis] / pivot_g)
+    return bend_ddg
 
 
 def _exact(weights_gj: np.ndarray, total_g: np.ndarray) -> np.ndarray:

@@ -1,8 +1,8 @@
-"""Zero inflation and the beta negative binomial, as what they add to a negative binomial.
+"""The likelihood with zero inflation, a beta prior on the negative binomial, or both.
 
-That one has the same r and the same mean count, so its coordinates are log μ − t and log φ + t,
-where t = −log(1 − gate). The further coordinates are t and log(1 + ω): in them the likelihood is
-nearly quadratic, whereas in logit gate and log ω it is flat on one side.
+Its coordinates are log μ − t, which is the log of the mean count, and log φ + t; then t, which is
+−log(1 − gate), and log(1 + ω). In the last two it is nearly quadratic, whereas in logit gate and
+log ω it is flat on one side. So it is averaged over the first coordinate alone, on two points.
 """
 
 import functools
@@ -15,12 +15,12 @@ import numpy as np
 from jax import Array
 
 from scribe_dist.models.contract import Leaf
+from scribe_dist.models.nb import rungs
 from scribe_dist.models.nb.likelihood import Gaussian
 
 LEAST = {"gate": 1e-9, "omega": 1e-5}
 """Of each coordinate, where the likelihood is evaluated. Below it rounding swamps the curvature."""
-NUDGE, LEAST_SD = 1e-3, 1e-4
-CORNERS = np.array([[-1.0, -1.0, 1.0, 1.0], [-1.0, 1.0, -1.0, 1.0]])
+NUDGE, LEAST_SD = 1e-4, 1e-4
 
 Extras = tuple[str, ...]
 """Of "gate" and "omega", in that order."""
@@ -39,15 +39,17 @@ class Weights(NamedTuple):
     by_gene_j3g: Leaf
     """The counts, the cells that have one, and all cells."""
     by_rung_jr: Leaf
+    rungs_ig: Leaf
+    """The same rungs over all nodes."""
 
 
 class Natural(NamedTuple):
+    log_mu: Array
     r: Array
     inverse_phi: Array
-    """That of the negative binomial which is added to."""
     gate: Array
-    open: Array
-    """1 / (1 − gate)."""
+    log_open: Array
+    """log(1 − gate)."""
     excess: Array
     """1 / (κ − 1), which is 0 for a negative binomial."""
 
@@ -56,20 +58,23 @@ def _natural(extras: Extras, point_dg: Array) -> Natural:
     given = dict(zip(extras, point_dg[2:], strict=True))
     r_g = jnp.exp(point_dg[0] + point_dg[1])
     t_g, omega_g = given.get("gate", 0 * r_g), jnp.expm1(given.get("omega", 0 * r_g))
-    gate = -jnp.expm1(-t_g), jnp.exp(t_g)
-    return Natural(r_g, jnp.exp(-point_dg[1]), *gate, omega_g / (r_g + 1 + omega_g))
+    of_gate = jnp.exp(t_g - point_dg[1]), -jnp.expm1(-t_g), -t_g
+    return Natural(point_dg[0] + t_g, r_g, *of_gate, omega_g / (r_g + 1 + omega_g))
 
 
 def _gene_terms(extras: Extras, natural: Natural, capture: Array) -> tuple[Array, Array, Array]:
-    r, inverse_phi, gate, open_, excess = natural
-    plain, stretch = capture * inverse_phi, 1 + excess * (r + 1)
-    odds = plain * open_
-    zero = -r * jnp.log1p(odds / stretch)
+    """Of a count, less log ν; of a cell with a count, beyond one without; and of that one."""
+    log_mu, r, inverse_phi, gate, log_open, excess = natural
+    odds, stretch = capture * inverse_phi, excess * (r + 1)
+    zero = -r * jnp.log1p(odds / (1 + stretch))
     if "omega" in extras:
         zero += _rise(r, excess / (1 + excess)) - _rise(r, excess / (1 + excess + odds))
-    cell = jnp.log(gate + jnp.exp(zero) / open_) if "gate" in extras else zero
-    count = jnp.log(open_ * (1 + plain) / (odds + stretch))
-    return count, zero - jnp.log(open_) - cell, cell + r * jnp.log1p(plain)
+    cell = jnp.log(gate + jnp.exp(log_open + zero)) if "gate" in extras else zero
+    return log_mu - jnp.log1p(odds + stretch), log_open + zero - cell, cell
+
+
+def _shape_term(inverse_r: Array, rung: Array) -> Array:
+    return jnp.log1p(rung * inverse_r)
 
 
 def _rise(r: Array, z: Array) -> Array:
@@ -83,8 +88,7 @@ def _rise(r: Array, z: Array) -> Array:
 
 def _on_rungs(natural: Natural, ladder: Ladder) -> tuple[Array, Array]:
     """α / ν and r + κ, each over the rung."""
-    r, inverse_phi, _, open_, excess = natural
-    by_gene = inverse_phi * open_ / excess, 1 / excess + r + 1
+    by_gene = natural.inverse_phi / natural.excess, 1 / natural.excess + natural.r + 1
     return by_gene[0][ladder.gene_r] / ladder.rung_r, by_gene[1][ladder.gene_r] / ladder.rung_r
 
 
@@ -93,16 +97,10 @@ def _rung_term(on_rungs: tuple[Array, Array], capture: Array) -> Array:
     return jnp.log1p(rest / (alpha * (alpha + rest + 1)))
 
 
-def _corners(q: Gaussian) -> tuple[Array, Array]:
-    """Four points that stand for the Gaussian, and the factor that takes `CORNERS` to them."""
-    (mu_variance_g, cross_g), (_, phi_variance_g) = q.covariance_22g
-    mu_variance_g += LEAST_SD**2
-    # Most terms are proportional to μ, whose mean is exact at this distance.
-    reach_g, slope_g = jnp.arccosh(jnp.exp(mu_variance_g / 2)), cross_g / mu_variance_g
-    rest_g = jnp.sqrt(jnp.maximum(phi_variance_g - slope_g * cross_g, LEAST_SD**2))
-    factor_22g = jnp.array([[reach_g, 0 * reach_g], [slope_g * reach_g, rest_g]])
-    offsets_p2g = (CORNERS.T[:, None, :, None] * factor_22g).sum(axis=2)
-    return jnp.tile(q.mean_dg, (4, 1, 1)).at[:, :2].add(offsets_p2g), factor_22g
+def _pair(q: Gaussian) -> Array:
+    """Most terms are proportional to μ, whose mean is exact on these two points."""
+    reach_g = jnp.arccosh(jnp.exp((q.covariance_22g[0, 0] + LEAST_SD**2) / 2))
+    return jnp.stack([jnp.asarray(q.mean_dg).at[0].add(side * reach_g) for side in (-1, 1)])
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -116,11 +114,18 @@ def expected_terms(
         natural = _natural(extras, point_dg)
         by_gene_j3g = jnp.stack(_gene_terms(extras, natural, capture_j1), axis=1)
         by_rung_jr = _rung_term(_on_rungs(natural, ladder), capture_j1)
-        return (totals[0] + by_gene_j3g / 4, totals[1] + by_rung_jr / 4), None
+        return (totals[0] + by_gene_j3g / 2, totals[1] + by_rung_jr / 2), None
 
     shapes = (3, q.mean_dg.shape[1]), ladder.gene_r.shape
     start = tuple(jnp.zeros((len(log_capture_j), *shape)) for shape in shapes)
-    return jax.lax.scan(add, (start[0], start[1]), _corners(q)[0])[0]
+    return jax.lax.scan(add, (start[0], start[1]), _pair(q))[0]
+
+
+@jax.jit
+def _shape_value(q: Gaussian, rungs_ig: Array) -> Array:
+    inverse_r_p1g = jnp.exp(-_pair(q)[:, :2].sum(axis=1, keepdims=True))
+    terms_pig = _shape_term(inverse_r_p1g, rungs.NODES[: len(rungs_ig), None])
+    return (terms_pig.mean(axis=0) * rungs_ig).sum(axis=0)
 
 
 def expected_log_likelihood(
@@ -128,6 +133,7 @@ def expected_log_likelihood(
 ) -> np.ndarray:
     by_gene_j3g, by_rung_jr = expected_terms(extras, q, log_capture_j, ladder)
     by_gene_g = np.einsum("jtg,jtg->g", by_gene_j3g, weights.by_gene_j3g)
+    by_gene_g += np.asarray(_shape_value(q, weights.rungs_ig))
     by_rung_r = np.einsum("jr,jr->r", by_rung_jr, weights.by_rung_jr)
     return by_gene_g + np.bincount(ladder.gene_r, by_rung_r, len(by_gene_g))
 
@@ -136,33 +142,33 @@ def expected_derivatives(
     extras: Extras, q: Gaussian, log_capture_j: Array, ladder: Ladder, weights: Weights
 ) -> tuple[Array, Array]:
     """The gradient, and the negative Hessian from its differences, which cost a fifth as much."""
-    points_pdg, factor_22g, nudge_eg = _points(extras, q)
+    points_pdg, nudge_eg = _points(extras, q)
     gradients_pdg = _gene_gradients(extras, points_pdg, log_capture_j, weights.by_gene_j3g)
+    gradients_pdg += _shape_gradients(points_pdg, weights.rungs_ig)
     if "omega" in extras:
         inputs = points_pdg, log_capture_j, ladder, weights.by_rung_jr
         gradients_pdg += _rung_gradients(extras, *inputs)
-    return _differences(gradients_pdg, factor_22g, nudge_eg)
+    return _differences(points_pdg, gradients_pdg, nudge_eg)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _points(extras: Extras, q: Gaussian) -> tuple[Array, Array, Array]:
-    """The corners, the mean, and the mean nudged in each further coordinate."""
-    corners_pdg, factor_22g = _corners(q)
-    nudge_eg = NUDGE * q.mean_dg[2:] + np.array([LEAST[name] for name in extras])[:, None]
-    nudged = [q.mean_dg.at[2 + axis].add(nudge_g) for axis, nudge_g in enumerate(nudge_eg)]
-    return jnp.concatenate([corners_pdg, jnp.stack([q.mean_dg, *nudged])]), factor_22g, nudge_eg
+def _points(extras: Extras, q: Gaussian) -> tuple[Array, Array]:
+    """The pair, and then the pair nudged in each further coordinate."""
+    least_e1, pair_2dg = np.array([LEAST[name] for name in extras])[:, None], _pair(q)
+    nudge_eg = jnp.concatenate([NUDGE + 0 * q.mean_dg[:1], NUDGE * q.mean_dg[2:] + least_e1])
+    nudged = [pair_2dg.at[:, axis].add(nudge_g) for axis, nudge_g in enumerate(nudge_eg, 1)]
+    return jnp.concatenate([pair_2dg, *nudged]), nudge_eg
 
 
 @jax.jit
-def _differences(gradients_pdg: Array, factor_22g: Array, nudge_eg: Array) -> tuple[Array, Array]:
-    first_dg, second_dg = (CORNERS[:, :, None, None] * gradients_pdg[:4]).mean(axis=1)
-    by_phi_dg = second_dg / factor_22g[1, 1]
-    by_mu_dg = (first_dg - by_phi_dg * factor_22g[1, 0]) / factor_22g[0, 0]
-    main_2dg = jnp.stack([by_mu_dg, by_phi_dg])
-    further_eeg = (gradients_pdg[5:, 2:] - gradients_pdg[4, 2:]) / nudge_eg[:, None]
-    below_edg = jnp.concatenate([main_2dg[:, 2:].swapaxes(0, 1), further_eeg], axis=1)
-    hessian_ddg = jnp.concatenate([main_2dg, below_edg])
-    return gradients_pdg[:4].mean(axis=0), -(hessian_ddg + hessian_ddg.swapaxes(0, 1)) / 2
+def _differences(points_pdg: Array, gradients_pdg: Array, nudge_eg: Array) -> tuple[Array, Array]:
+    mean_ddg = (gradients_pdg[::2] + gradients_pdg[1::2]) / 2
+    # Over tanh, since for a multiple of μ that gives the mean slope exactly.
+    reach_g = (points_pdg[1, 0] - points_pdg[0, 0]) / 2
+    first_dg = (gradients_pdg[1] - gradients_pdg[0]) / (2 * jnp.tanh(reach_g))
+    further_edg = (mean_ddg[1:] - mean_ddg[0]) / nudge_eg[:, None]
+    hessian_ddg = jnp.concatenate([first_dg.at[1:].set(further_edg[:, 0])[None], further_edg])
+    return mean_ddg[0], -(hessian_ddg + hessian_ddg.swapaxes(0, 1)) / 2
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -175,6 +181,17 @@ def _gene_gradients(
 
     prepare = functools.partial(_natural, extras)
     return _gradients(prepare, term, points_pdg, log_capture_j, weights)
+
+
+@jax.jit
+def _shape_gradients(points_pdg: Array, rungs_ig: Array) -> Array:
+    return _gradients(
+        lambda point_dg: jnp.exp(-point_dg[0] - point_dg[1]),
+        lambda inverse_r_g, rung, weight_g: weight_g * _shape_term(inverse_r_g, rung),
+        points_pdg,
+        jnp.log(rungs.NODES[: len(rungs_ig)]),
+        rungs_ig,
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -4,27 +4,25 @@ An iteration takes each stratum's likelihood as a Gaussian site, lets each layer
 from the sites, and moves each gene toward the posterior that they then give.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import optax
 
-from scribe_dist.models.families import GAUSSIAN, Learned
+from scribe_dist.models.families import GAUSSIAN, SHARED, Learned
 from scribe_dist.models.nb import deviations, extras, levels, shapes, shifts
 from scribe_dist.models.nb.design import ODDS_LOCATION, Design
 from scribe_dist.models.nb.evidence import Evidence
 from scribe_dist.models.nb.joint import Anchors, Joint
 from scribe_dist.models.nb.likelihood import Gaussian
+from scribe_dist.models.nb.trust import RADIUS, TrustRegion, share_within_radius
 from scribe_dist.models.sites import Cavity, Normal, Site
 
-TRUST_RADIUS = 1.0
-"""The most that one iteration moves a gene's log μ or log φ."""
 FLAT_VARIANCE = 1e6
 RATE = optax.linear_schedule(1.0, 0.2, 60, 20)
 """Of the priors' steps. Full ones settle nearly every fit; shorter ones end the rare oscillation."""
-STRAGGLERS = 1e-4
-"""The share of the genes that a step need not wait for."""
 
 
 class Problem(NamedTuple):
@@ -34,6 +32,8 @@ class Problem(NamedTuple):
     anchors: list[Anchors | None]
     share_s: np.ndarray
     """Of its group's counts."""
+    log_capture_k: np.ndarray
+    """Of each group's typical cell."""
     informs_g: np.ndarray
     """1 for a gene with a count in the atlas. The others follow the priors but do not inform them."""
 
@@ -59,6 +59,8 @@ class Belief(NamedTuple):
 class Optimum(NamedTuple):
     belief: Belief
     joints: list[Joint]
+    warps: list[shapes.Warp | None]
+    """Of each group's φ."""
     step: shifts.Step
     """The next one, which is not taken."""
     log_gain: float
@@ -70,13 +72,13 @@ class Optimum(NamedTuple):
 def optimize(problem: Problem, belief: Belief, tolerance: float, most_iterations: int) -> Optimum:
     regions = [TrustRegion(problem.design, q) for q in belief.q]
     rates_i = np.asarray(RATE(np.arange(most_iterations)))
-    for count in range(1, most_iterations + 1):
+    for count in itertools.count(1):
         optimum = _iterate(problem, belief, regions, float(rates_i[count - 1]))
         if optimum.distance <= tolerance or count == most_iterations:
-            break
+            return optimum._replace(iterations=count)
         belief = shifted(problem, optimum.belief, optimum.step)
         del optimum  # its sites are as large as the next ones
-    return optimum._replace(iterations=count)
+    raise AssertionError
 
 
 def shifted(problem: Problem, belief: Belief, step: shifts.Step) -> Belief:
@@ -108,103 +110,86 @@ def elbo(problem: Problem, optimum: Optimum) -> float:
     return float(total_g @ problem.informs_g) + optimum.log_gain + of_cells
 
 
-class TrustRegion:
-    """For each gene of a stratum. It tightens while the gene keeps overshooting."""
-
-    def __init__(self, design: Design, q: Gaussian) -> None:
-        self._least_e1 = np.array([extras.LEAST[name] for name in design.extras])[:, None]
-        self._size_g = np.ones(q.mean_dg.shape[1], np.float32)
-        self._heading_hg = np.zeros((len(q.mean_dg) + 1, len(self._size_g)), np.float32)
-
-    def move(
-        self, q: Gaussian, target: Gaussian, floor_d1: np.ndarray
-    ) -> tuple[Gaussian, np.ndarray]:
-        """Also how far the target is, in sd. `floor` is added to each coordinate's variance."""
-        move_dg, widening_22g = target.mean_dg - q.mean_dg, target.covariance_22g - q.covariance_22g
-        move_dg[2:] = (
-            np.maximum(target.mean_dg[2:], (q.mean_dg[2:] / 10).clip(self._least_e1))
-            - q.mean_dg[2:]
-        )
-        heading_hg = np.concatenate([move_dg, np.trace(widening_22g)[None]])
-        turn_g = np.einsum("hg,hg->g", heading_hg + 0.3 * self._heading_hg, self._heading_hg)
-        self._size_g = np.minimum(
-            self._size_g * np.where(turn_g < 0, np.float32(0.6), np.float32(1.1)), 1
-        )
-        self._heading_hg = heading_hg.astype(np.float32)
-        step_g = self._size_g * trusted_share(heading_hg)
-        variance_2g = np.einsum("iig->ig", target.covariance_22g)
-        distance_g = np.maximum(
-            np.sqrt((move_dg[:2] ** 2 / (variance_2g + floor_d1[:2])).max(axis=0)),
-            np.abs(heading_hg[-1]) / variance_2g.sum(axis=0) / 2,
-        )
-        if len(move_dg) > 2:
-            distance_g = np.maximum(
-                distance_g, (np.abs(move_dg[2:]) / np.sqrt(floor_d1[2:])).max(axis=0)
-            )
-        moved = Gaussian(q.mean_dg + step_g * move_dg, q.covariance_22g + step_g * widening_22g)
-        return moved, distance_g
-
-
-def trusted_share(move_dg: np.ndarray) -> np.ndarray:
-    return 1 / np.maximum(np.abs(move_dg).max(axis=0) / TRUST_RADIUS, 1)
-
-
 def _iterate(problem: Problem, belief: Belief, regions: list[TrustRegion], rate: float) -> Optimum:
     design, informs_g, log_gain = problem.design, problem.informs_g, 0.0
-    sites = [list(_sites(problem, belief, k)) for k in range(len(design.members))]
-    between = belief.deviations
-    if design.deviations and between:
+    groups, warps = map(list, zip(*(_warped(problem, belief, k) for k in range(len(belief.groups))), strict=True))
+    belief = belief._replace(q=list(belief.q), groups=groups)
+    sites = [list(_sites(problem, belief, k, warp)) for k, warp in enumerate(warps)]
+    if design.deviations and belief.deviations:
         each_group = (_on_deviations(problem, belief, k, each) for k, each in enumerate(sites))
-        between, log_gain = deviations.update(
-            design.deviations, between, each_group, informs_g, rate
-        )
+        found = deviations.update(design.deviations, belief.deviations, each_group, informs_g, rate)
+        belief, log_gain = belief._replace(deviations=found[0]), found[1]
     joints = [
-        Joint(design, each, between and between.variance_g, anchors)
+        Joint(design, each, belief.deviations and belief.deviations.variance_g, anchors)
         for each, anchors in zip(sites, problem.anchors, strict=True)
     ]
     # Anchored genes do not follow the levels' prior, but they inform it. Learned from the rare
     # genes alone, which are chosen by their counts, its sd would collapse.
     cavity = Cavity(*np.empty((2, len(joints), len(informs_g))))
-    for k, (joint, group) in enumerate(zip(joints, belief.groups, strict=True)):
+    for k, (joint, group) in enumerate(zip(joints, groups, strict=True)):
         cavity.slope[k], cavity.bend[k] = _trusted_cavity(joint.counts, group, 0)
     learned_levels, level_prior, gain = levels.update(belief.levels, cavity, informs_g, rate)
-    log_gain += gain
+    belief, log_gain = belief._replace(levels=learned_levels), log_gain + gain
 
-    q, groups, of_genes, distances = list(belief.q), [], [], []
+    of_genes, distance_sg = [], np.empty((len(belief.q), len(informs_g)), np.float32)
     for k, (joint, members) in enumerate(zip(joints, design.members, strict=True)):
-        level = Normal(level_prior.mean[k], level_prior.variance[k])
-        group, gain = _with_priors(
-            problem, belief.groups[k], joint, level, problem.anchors[k], rate
-        )
+        level, step_g = Normal(level_prior.mean[k], level_prior.variance[k]), regions[members[0]].size_g
+        group, gain = _with_priors(problem, k, groups[k], joint, level, warps[k], rate, step_g)
         posterior, log_gain = joint.posterior(group.prior), log_gain + gain
         move_dg = posterior.mean_dg - group.point_dg
-        groups.append(group._replace(point_dg=group.point_dg + trusted_share(move_dg) * move_dg))
-
-        floor_dg = np.einsum("iig->ig", posterior.covariance_ddg).copy()
-        floor_dg[:2] = [[0], [group.learned[0].location_variance * (design.odds_ratio == "shared")]]
+        move_dg[1] *= warps[k] is None  # a warp's point stays where its tangent is
+        groups[k] = group._replace(point_dg=group.point_dg + share_within_radius(move_dg) * move_dg)
         for s, target in zip(members, joint.of_strata(posterior), strict=True):
-            mean_dg = target.mean_dg - belief.shift_s[s] * design.shift_d[:, None]
-            q[s], distance_g = regions[s].move(q[s], target._replace(mean_dg=mean_dg), floor_dg)
-            distances.append(distance_g.astype(np.float32))
-        share_s = problem.share_s[members]
+            variance_dg = np.einsum("iig->ig", posterior.covariance_ddg).copy()
+            variance_dg[:2] = own_variances(design, group, target)
+            target = target._replace(mean_dg=target.mean_dg - belief.shift_s[s] * design.shift_d[:, None])
+            belief.q[s], distance_sg[s] = regions[s].move(belief.q[s], target, variance_dg)
+        share_s, odds_pull = problem.share_s[members], group.learned[0].hyper_3[0] - ODDS_LOCATION
         gradient_s, information_ss = joint.on_shifts(posterior, share_s, informs_g)
-        odds_pull = group.learned[0].hyper_3[0] - ODDS_LOCATION
-        of_genes.append(
-            (gradient_s + odds_pull * share_s, information_ss + np.outer(share_s, share_s))
-        )
+        of_genes.append((gradient_s + odds_pull * share_s, information_ss + np.outer(share_s, share_s)))
 
     step = shifts.newton(design, problem.cells, belief.shift_s, belief.totals, of_genes, rate)
-    distance = np.max([np.quantile(distances, 1 - STRAGGLERS, method="higher"), step.distance])
-    belief = belief._replace(q=q, groups=groups, levels=learned_levels, deviations=between)
-    return Optimum(belief, joints, step, log_gain, float(distance), 0)
+    distance = np.max([np.quantile(distance_sg, 1 - stragglers(design), method="higher"), step.distance])
+    return Optimum(belief, joints, warps, step, log_gain, float(distance), 0)
 
 
-def _sites(problem: Problem, belief: Belief, k: int) -> Iterator[Site]:
+def stragglers(design: Design) -> float:
+    """The share of the genes that a fit need not wait for: those between two modes, or on a ridge."""
+    return 0.005 if design.extras else 1e-4 * (len(design.group_s) > 1)
+
+
+def own_variances(design: Design, group: Group, q: Gaussian) -> np.ndarray:
+    """Of log μ and log φ. A shared φ has only that of the location."""
+    of_location = group.learned[0].location_variance * (design.odds_ratio == SHARED)
+    return np.einsum("iig->ig", q.covariance_22g) + np.array([[0], [of_location]])
+
+
+def _warped(problem: Problem, belief: Belief, k: int) -> tuple[Group, shapes.Warp | None]:
+    """With the prior of φ on the tangent at which its sites are about to be taken."""
+    design, (point_dg, prior, learned) = problem.design, belief.groups[k]
+    if not design.extras or design.odds_ratio == SHARED:
+        return belief.groups[k], None
+    old = shapes.Warp.of_odds(problem.log_capture_k[k], point_dg[1])
+    point_dg, prior = point_dg.copy(), Normal(*map(np.copy, prior))
+    point_dg[1] = sum(
+        problem.share_s[s] * (design.odds_d @ belief.q[s].mean_dg - belief.shift_s[s])
+        for s in design.members[k]
+    )
+    new = shapes.Warp.of_odds(problem.log_capture_k[k], point_dg[1])
+    prior.mean[1] = (old.offset + old.factor * prior.mean[1] - new.offset) / new.factor
+    prior.variance[1] *= (old.factor / new.factor) ** 2
+    return Group(point_dg, prior, learned), new
+
+
+def _sites(problem: Problem, belief: Belief, k: int, warp: shapes.Warp | None) -> Iterator[Site]:
     """On the common scale."""
-    design, variance_dg = problem.design, belief.groups[k].prior.variance
-    precision_g = 1 / (np.abs(design.to_stratum[1]) @ variance_dg)
+    design, precision_g = problem.design, 1 / belief.groups[k].prior.variance[1]
     for s in design.members[k]:
-        site = problem.evidence[s].site(belief.q[s], problem.share_s[s] * precision_g)
+        evidence, q = problem.evidence[s], belief.q[s]
+        if design.extras:
+            site = evidence.warped_site(q, design.odds_d, -1 - warp.factor if warp else np.zeros(1))
+        else:
+            site = evidence.site(q, problem.share_s[s] * precision_g)
         yield site.moved(-belief.shift_s[s] * design.shift_d)
 
 
@@ -228,30 +213,37 @@ def _on_deviations(
 
 def _trusted_cavity(site: Site, group: Group, axis: int) -> Cavity:
     own = Normal(group.prior.mean[axis], group.prior.variance[axis])
-    return site.cavity(axis, group.prior).within(TRUST_RADIUS, group.point_dg[axis], own)
+    return site.cavity(axis, group.prior).within(RADIUS, group.point_dg[axis], own)
 
 
 def _with_priors(
-    problem: Problem,
-    group: Group,
-    joint: Joint,
-    level: Normal,
-    anchors: Anchors | None,
-    rate: float,
+    problem: Problem, k: int, group: Group, joint: Joint, level: Normal, warp: shapes.Warp | None, rate: float, step_g: np.ndarray
 ) -> tuple[Group, float]:
     """Each coordinate's prior in turn, given the others as they then stand."""
     prior, log_gain = Normal(*map(np.copy, group.prior)), 0.0
     group = Group(group.point_dg, prior, list(group.learned))
     prior.mean[0], prior.variance[0] = level
-    if anchors:
+    if anchors := problem.anchors[k]:
         prior.variance[0, anchors.precision_g > 0] = FLAT_VARIANCE
-    for axis, family in enumerate(problem.design.shapes.values(), 1):
-        cavity = (
-            joint.whole.cavity(axis, prior) if axis > 1 else _trusted_cavity(joint.whole, group, 1)
+    for axis in range(1, len(prior.mean)):
+        before, (hyper_3, _) = (
+            Normal(prior.mean[axis], prior.variance[axis]),
+            group.learned[axis - 1],
         )
-        before = Normal(prior.mean[axis], prior.variance[axis])
-        inputs = group.learned[axis - 1].hyper_3, cavity, group.point_dg[axis], before
-        found = shapes.update(family, axis > 1, *inputs, problem.informs_g, rate)
-        group.learned[axis - 1], log_gain = found.learned, log_gain + found.log_gain
-        prior.mean[axis], prior.variance[axis] = found.prior
+        found = layer(problem.design, group, joint, warp, axis).update(
+            hyper_3, before, problem.informs_g, rate, step_g
+        )
+        group.learned[axis - 1], (prior.mean[axis], prior.variance[axis]), gain = found
+        log_gain += gain
     return group, log_gain
+
+
+def layer(
+    design: Design, group: Group, joint: Joint, warp: shapes.Warp | None, axis: int
+) -> shapes.Layer:
+    """`warp` is that of φ."""
+    family, warp = list(design.shapes.values())[axis - 1], warp if axis == 1 else shapes.Warp()
+    cavity = (
+        joint.whole.cavity(axis, group.prior) if warp else _trusted_cavity(joint.whole, group, axis)
+    )
+    return shapes.Layer(family, warp, cavity, group.point_dg[axis])

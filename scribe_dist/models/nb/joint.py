@@ -28,8 +28,6 @@ class Anchors(NamedTuple):
 class Posterior(NamedTuple):
     mean_dg: np.ndarray
     covariance_ddg: np.ndarray
-    given_extras_22g: np.ndarray
-    """The covariance of the first two coordinates, where the others are at their means."""
 
 
 class Joint:
@@ -51,12 +49,7 @@ class Joint:
             self.whole = sites.product([self.counts, self._factors[-1].mapped(design.to_stratum)])
 
     def posterior(self, prior: Normal) -> Posterior:
-        mean_dg, covariance_ddg = self.whole.posterior(prior)
-        if len(mean_dg) == 2:
-            return Posterior(mean_dg, covariance_ddg, covariance_ddg)
-        return Posterior(
-            mean_dg, covariance_ddg, sites.inverse(self.whole.precision(prior)[:2, :2])
-        )
+        return Posterior(*self.whole.posterior(prior))
 
     def deviation(self, stratum: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Its posterior given the group, in a stratum's coordinates: at 0, its slope, its variance."""
@@ -66,23 +59,22 @@ class Joint:
         return variance_g * slope_dg[0], -variance_g * bend_ddg[0], variance_g
 
     def of_strata(self, posterior: Posterior) -> list[Gaussian]:
-        matrix_dd = self._design.to_stratum
-        covariance_22g = posterior.given_extras_22g
-        if self._design.canonical:
-            covariance_22g = sites.sandwiched(matrix_dd[:2, :2], covariance_22g)
-        group = Gaussian(matrix_dd @ posterior.mean_dg, covariance_22g)
+        matrix_dd, covariance_ddg = self._design.to_stratum, posterior.covariance_ddg
+        if self._design.canonical or self._design.extras:
+            covariance_ddg = sites.sandwiched(matrix_dd, covariance_ddg)
+        group = Gaussian(matrix_dd @ posterior.mean_dg, covariance_ddg)
         if self._deviation_g is None:
-            return [group]
+            return [group._replace(covariance_22g=covariance_ddg[:2, :2])]
         return [self._with_deviation(group, stratum) for stratum in range(len(self.strata))]
 
     def _with_deviation(self, group: Gaussian, stratum: int) -> Gaussian:
         at_zero_g, slope_dg, variance_g = self.deviation(stratum)
-        mean_dg, covariance_22g = group.mean_dg.copy(), group.covariance_22g.copy()
+        mean_dg, covariance_22g = group.mean_dg.copy(), group.covariance_22g[:2, :2].copy()
         mean_dg[0] += at_zero_g + (slope_dg * group.mean_dg).sum(axis=0)
-        row_2g = slope_dg[:2] + [[1], [0]]
-        first_2g = sites.times(group.covariance_22g, row_2g)
-        covariance_22g[0, 0] = (row_2g * first_2g).sum(axis=0) + variance_g
-        covariance_22g[0, 1] = covariance_22g[1, 0] = first_2g[1]
+        row_dg = slope_dg + np.eye(len(slope_dg), 1)
+        first_dg = sites.times(group.covariance_22g, row_dg)
+        covariance_22g[0, 0] = (row_dg * first_dg).sum(axis=0) + variance_g
+        covariance_22g[0, 1] = covariance_22g[1, 0] = first_dg[1]
         return Gaussian(mean_dg, covariance_22g)
 
     def on_shifts(
@@ -99,7 +91,7 @@ class Joint:
         coupling_fdg, response_fdg = self._responses(posterior)
         own_f = self._design.group_shift_d @ coupling_fdg @ informs_g
         information_ff = np.diag(own_f) - np.tensordot(
-            coupling_fdg * informs_g, response_fdg, [(1, 2)] * 2
+            coupling_fdg * informs_g, response_fdg, ((1, 2), (1, 2))
         )
         relative_fs = self._relative(share_s)
         return -np.array(gradient_f) @ relative_fs, relative_fs.T @ information_ff @ relative_fs
@@ -122,7 +114,7 @@ class Joint:
 
     def divergence(self, posterior: Posterior, prior: Normal) -> np.ndarray:
         """Of each gene's posterior from its priors, the anchor's included, up to a constant."""
-        mean_dg, covariance_ddg, _ = posterior
+        mean_dg, covariance_ddg = posterior
         scatter_dg = np.einsum("iig->ig", covariance_ddg) + (mean_dg - prior.mean) ** 2
         log_sd_dg = np.log(np.einsum("iig->ig", sites.cholesky(covariance_ddg)) + 1e-150)
         total_g = ((scatter_dg / prior.variance + np.log(prior.variance) - 1) / 2 - log_sd_dg).sum(
@@ -130,6 +122,11 @@ class Joint:
         )
         point_dg = self._design.to_stratum @ mean_dg
         spread_ddg = sites.sandwiched(self._design.to_stratum, covariance_ddg)
+        if self._design.extras:  # their likelihood is averaged over the first coordinate alone
+            bend_ddg = sites.product(self._factors[: len(self.strata)]).bend_ddg
+            total_g += (
+                (bend_ddg * spread_ddg).sum(axis=(0, 1)) - bend_ddg[0, 0] * spread_ddg[0, 0]
+            ) / 2
         for anchor in self._factors[len(self.strata) :]:
             bend_g = anchor.bend_ddg[0, 0]
             total_g += (

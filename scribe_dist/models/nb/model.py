@@ -26,9 +26,9 @@ LEAST_ANCHORED_COUNTS = 10
 SETTLED_SD, SETTLED_CHANGE, SETTLED_SHARE = 0.05, 0.001, 0.99
 SLOWEST_ALLOWANCE = 5
 """Of the other genes none may move more than this many times as far: they are the most abundant."""
-GENE_TOLERANCE, MOST_ITERATIONS = 0.005, 200
-"""How near its optimum, in posterior sd, a global step brings every gene."""
-FINAL_TOLERANCE, MOST_FINAL_ITERATIONS = 2e-5, 60
+STEP, EXTRA_STEP = (0.005, 200), (0.02, 40)
+"""How near its optimum, in posterior sd, a global step brings the genes; and its most iterations."""
+FINAL_STEP, EXTRA_FINAL_STEP = (2e-5, 60), (0.005, 15)
 """And the last one. Rounding changes the path to the optimum, and must not show in the result."""
 
 
@@ -38,6 +38,7 @@ class Counted(NamedTuple):
     histograms: list[sparse.csr_array]
     strata: list[local.Stratum]
     share_s: np.ndarray
+    log_capture_k: np.ndarray
     anchors: list[Anchors | None]
     measured_pg: np.ndarray
     informs_g: np.ndarray
@@ -95,6 +96,11 @@ class NegativeBinomial:
                 for each in strata
             ],
             share_s,
+            np.log(
+                np.bincount(
+                    design.group_s, share_s * [self.scale.capture(each).mean() for each in strata]
+                )
+            ),
             [self._anchors([strata[s] for s in members]) for members in design.members],
             statistics.coverage.measured_pg,
             padded(statistics.total_counts_g > 0).astype(float),
@@ -120,7 +126,7 @@ class NegativeBinomial:
         design, offered = self.design, state.offered
         problem = self._problem(state.counted, offered, summary)
         belief = _wide(state.belief._replace(q=offered.q, shift_s=0 * offered.log_ratio_s))
-        optimum = genes.optimize(problem, belief, GENE_TOLERANCE, MOST_ITERATIONS)
+        optimum = genes.optimize(problem, belief, *(EXTRA_STEP if design.extras else STEP))
         elbo = genes.elbo(problem, optimum) + summary["elbo"] - state.counted.log_factorials
         belief = genes.shifted(problem, optimum.belief, optimum.step)
 
@@ -130,11 +136,8 @@ class NegativeBinomial:
                 [q[s].mean_dg + belief.shift_s[s] * design.shift_d[:, None] for s in members]
             )
             given_s2g = np.array([offered.q[s].mean_dg[:2] for s in members])
-            variance_s2g = np.array([np.einsum("iig->ig", q[s].covariance_22g) for s in members])
+            variance_s2g = np.array([genes.own_variances(design, group, q[s]) for s in members])
             variance_s2g += np.diag(optimum.step.covariance)[members, None, None]
-            variance_s2g[:, 1] += group.learned[0].location_variance * (
-                design.odds_ratio == "shared"
-            )
             weight_s2g = problem.informs_g / np.maximum(
                 SETTLED_SD * np.sqrt(variance_s2g), SETTLED_CHANGE
             )
@@ -146,7 +149,7 @@ class NegativeBinomial:
             trails.append(_compact(trail))
             for s, mean_dg in zip(members, found_sdg, strict=True):
                 q[s] = q[s]._replace(mean_dg=mean_dg)
-        shares = [SETTLED_SHARE, 1 - genes.STRAGGLERS * (len(q) > 1)]
+        shares = [SETTLED_SHARE, 1 - genes.stragglers(design)]
         most, slowest = np.quantile(np.concatenate(moved), shares, method="higher")
         # With fixed capture the summary never changes, so one global step is the whole fit.
         between_rounds = (
@@ -165,7 +168,7 @@ class NegativeBinomial:
         assert offered is not None
         problem = self._problem(counted, offered, summary)
         optimum = genes.optimize(
-            problem, _wide(state.belief), FINAL_TOLERANCE, MOST_FINAL_ITERATIONS
+            problem, _wide(state.belief), *(EXTRA_FINAL_STEP if design.extras else FINAL_STEP)
         )
         print("final", optimum.iterations, optimum.distance, flush=True) if DEBUG else 0
         variables: Arrays = {}
@@ -241,7 +244,13 @@ class NegativeBinomial:
             n_free_s / (self.scale.sigma or 1) ** 2, offset_s - offered.log_ratio_s, offset_s
         )
         return genes.Problem(
-            self.design, evidence, cells, counted.anchors, counted.share_s, counted.informs_g
+            self.design,
+            evidence,
+            cells,
+            counted.anchors,
+            counted.share_s,
+            counted.log_capture_k,
+            counted.informs_g,
         )
 
 

@@ -10,11 +10,9 @@ from scribe_dist.models import sites
 from scribe_dist.models.contract import Arrays
 from scribe_dist.models.families import GAUSSIAN, SHARED
 from scribe_dist.models.nb import levels, overdispersion, shapes
-from scribe_dist.models.nb.genes import Optimum, Problem
+from scribe_dist.models.nb.genes import Optimum, Problem, layer
 from scribe_dist.models.nb.joint import Joint, Posterior
 from scribe_dist.models.quantiles import widened
-
-FROM_COORDINATE = {"gate": lambda t: -np.expm1(-t), "omega": np.expm1}
 
 
 class Described(NamedTuple):
@@ -41,33 +39,33 @@ def describe(problem: Problem, optimum: Optimum, k: int) -> Described:
     design, joint, group = problem.design, optimum.joints[k], optimum.belief.groups[k]
     posterior = joint.posterior(group.prior)
     factors = _factors(problem, optimum, k, posterior)
-    covariance_ddg = np.einsum("ifg,jfg->ijg", factors.loading_dfg, factors.loading_dfg)
-    (mu_variance_g, cross_g), (_, phi_variance_g) = covariance_ddg[:2, :2]
-    log_mu_g = design.to_reported[0] @ posterior.mean_dg
-    log_phi_3g, phi_prior_3, own_variance_g = _log_phi(problem, optimum, k, posterior)
-    log_phi_3g = widened(log_phi_3g, np.maximum(phi_variance_g - own_variance_g, 0))
-    # log r is a line in log φ, plus the part of log μ that log φ does not explain.
-    slope_g = cross_g / phi_variance_g
-    if design.canonical:  # its level is log r, which φ's quadrature should not move as far
-        log_mu_g = log_mu_g + slope_g * (log_phi_3g[1] - posterior.mean_dg[1])
-    line_3g = log_mu_g + log_phi_3g[1] + np.abs(1 + slope_g) * (log_phi_3g - log_phi_3g[1])
-    log_r_3g = widened(line_3g, np.maximum(mu_variance_g - slope_g * cross_g, 0))
-    genes = {
-        **with_interval("mu", np.exp(widened(np.tile(log_mu_g, (3, 1)), mu_variance_g))),
-        **with_interval("phi", np.exp(log_phi_3g)),
-        **with_interval("r", np.exp(log_r_3g)),
-        **with_interval("p", expit(-log_phi_3g[::-1])),
-        "loading": _standardized(factors.loading_dfg),
-    }
+    sd_dg = np.linalg.norm(factors.loading_dfg, axis=1)
+    loading_dfg = factors.loading_dfg / sd_dg[:, None]
+    correlation_dg = (loading_dfg[0] * loading_dfg).sum(axis=1)
+    mean_dg = design.to_reported @ posterior.mean_dg
+    log_phi_3g, phi_prior_3 = _log_phi(problem, optimum, k, posterior, factors)
+    genes = {"loading": loading_dfg.astype(np.float32)}
+    log_mu_3g, variance_g = np.tile(mean_dg[0], (3, 1)), sd_dg[0] ** 2
     for axis, name in enumerate(design.extras, 2):
-        family = design.shapes[name]
-        cavity = shapes.tempered(
-            family, True, joint.whole.cavity(axis, group.prior), group.point_dg[axis]
-        )
-        t_3g = np.asarray(shapes.quantiles(family, True, group.learned[axis - 1], cavity))
-        genes |= with_interval(name, FROM_COORDINATE[name](t_3g))
+        z_3g = layer(design, group, joint, None, axis).quantiles(group.learned[axis - 1])
+        genes |= with_interval(name, expit(z_3g) if name == "gate" else np.exp(z_3g))
+        if name == "gate":  # log μ is a line in this skewed coordinate, plus a normal
+            slope_g = (correlation_dg[2] * sd_dg[0] / sd_dg[2]).clip(0, 1)
+            log_mu_3g += slope_g * (np.logaddexp(0, z_3g) - mean_dg[2])
+            variance_g = variance_g - (slope_g * sd_dg[2]) ** 2
+    log_mu_3g = widened(log_mu_3g, variance_g)
+    mu_3g, phi_3g = log_mu_3g - log_mu_3g[1], log_phi_3g - log_phi_3g[1]
+    sides_3g = np.sqrt((mu_3g**2 + phi_3g**2 + 2 * correlation_dg[1] * mu_3g * phi_3g).clip(0))
+    genes |= {
+        **with_interval("mu", np.exp(log_mu_3g)),
+        **with_interval("phi", np.exp(log_phi_3g)),
+        **with_interval("r", np.exp(log_mu_3g[1] + log_phi_3g[1] + np.sign(phi_3g) * sides_3g)),
+        **with_interval("p", expit(-log_phi_3g[::-1])),
+    }
     strata = (
-        list(_datasets(problem, joint, posterior, factors, log_mu_g)) if design.deviations else []
+        list(_datasets(problem, joint, posterior, factors, log_mu_3g[1]))
+        if design.deviations
+        else []
     )
     return Described(genes, strata, phi_prior_3, factors.scale_sd)
 
@@ -98,28 +96,28 @@ def _factors(problem: Problem, optimum: Optimum, k: int, posterior: Posterior) -
 
 
 def _log_phi(
-    problem: Problem, optimum: Optimum, k: int, posterior: Posterior
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Its quantiles, its prior, and the part of the Gaussian's variance that they account for."""
+    problem: Problem, optimum: Optimum, k: int, posterior: Posterior, factors: _Factors
+) -> tuple[np.ndarray, np.ndarray]:
+    """Its quantiles, and its prior's hyperparameters."""
     design, belief, joint = problem.design, optimum.belief, optimum.joints[k]
-    family, (point_dg, prior, (learned, *_)) = design.shapes["phi"], belief.groups[k]
-    variance_g = posterior.covariance_ddg[1, 1]
-    if family.name == SHARED:
-        return np.tile(prior.mean[1], (3, 1)), learned.hyper_3, variance_g
-    if family.name != GAUSSIAN:
-        cavity = shapes.tempered(family, False, joint.whole.cavity(1, prior), point_dg[1])
-        return (
-            np.asarray(shapes.quantiles(family, False, learned, cavity)),
-            learned.hyper_3,
-            variance_g,
+    group, warp = belief.groups[k], optimum.warps[k]
+    gaussian = sites.Normal(posterior.mean_dg[1], posterior.covariance_ddg[1, 1])
+    odds, hyper_3 = layer(design, group, joint, warp, 1), group.learned[0].hyper_3
+    if design.odds_ratio == SHARED:
+        log_phi_3g = np.full((3, len(gaussian.mean)), hyper_3[0])
+    elif odds.is_normal:
+        strata = (
+            (problem.evidence[s], belief.q[s], site.moved(belief.shift_s[s] * design.shift_d))
+            for s, site in zip(design.members[k], joint.strata, strict=True)
         )
-    strata = (
-        (problem.evidence[s], belief.q[s], site.moved(belief.shift_s[s] * design.shift_d))
-        for s, site in zip(design.members[k], joint.strata, strict=True)
-    )
-    gaussian = sites.Normal(posterior.mean_dg[1], posterior.given_extras_22g[1, 1])
-    found = overdispersion.integrate(family, learned.hyper_3, gaussian, strata, problem.informs_g)
-    return *found, gaussian.variance
+        inputs = odds.family, hyper_3, gaussian, strata, problem.informs_g
+        log_phi_3g, hyper_3 = overdispersion.integrate(*inputs)
+    else:
+        log_phi_3g = odds.quantiles(group.learned[0])
+    # What the genes share. A bank's quantiles have the location's part already.
+    return widened(
+        log_phi_3g, (factors.loading_dfg[1, : 1 if warp else 2] ** 2).sum(axis=0)
+    ), hyper_3
 
 
 def _datasets(
@@ -151,7 +149,7 @@ def cell_variables(
 ) -> Arrays:
     """In float32, since they are the one thing that grows with the cells."""
     eta_3n = -np.ascontiguousarray(log_capture_n3.T[::-1], np.float32)
-    shift_n, variance_n = (eta_3n[0] < eta_3n[2]) * np.float32([shift_n, variance_n])
+    shift_n, variance_n = (eta_3n[0] < eta_3n[2]) * np.array([shift_n, variance_n], np.float32)
     eta_3n = widened(eta_3n + shift_n, variance_n).clip(0)
     return {
         **with_interval("capture", np.exp(-eta_3n[::-1])),

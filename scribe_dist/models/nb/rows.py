@@ -11,8 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from scribe_dist.models.contract import Cells
-from scribe_dist.models.nb import extras as added
-from scribe_dist.models.nb import likelihood, rungs
+from scribe_dist.models.nb import extras, likelihood, rungs
 from scribe_dist.models.nb.extras import Extras, Ladder
 from scribe_dist.models.nb.likelihood import Gaussian
 from scribe_dist.models.padding import padded, padded_length
@@ -69,21 +68,19 @@ class Rows(NamedTuple):
     ) -> tuple[np.ndarray, np.ndarray]:
         """What a unit of each row adds to a cell's log likelihood, and what no count does."""
         q = Gaussian(*(each.astype(float) for each in q))
-        count_jg, cell_jg = jax.device_get(_plain_terms(q, log_capture_j))
+        if self.extras:
+            terms = extras.expected_terms(self.extras, q, log_capture_j, self.ladder())
+            by_gene_j3g, by_rung_jr = jax.device_get(terms)
+            count_jg, present_jg, cell_jg = by_gene_j3g.swapaxes(0, 1)
+            further = [present_jg, by_rung_jr]
+        else:
+            (count_jg, cell_jg), further = jax.device_get(_plain_terms(q, log_capture_j)), []
         # With log ν in it and a constant taken out, an entry is as small as the information in a
         # count. Float32 then serves a cell of a hundred million counts as well as one of a hundred.
-        parts = [count_jg + log_capture_j[:, None]]
-        if self.extras:
-            terms = added.expected_terms(self.extras, q, log_capture_j, self.ladder())
-            by_gene_j3g, by_rung_jr = jax.device_get(terms)
-            parts = [parts[0] + by_gene_j3g[:, 0], by_gene_j3g[:, 1], by_rung_jr]
-            cell_jg = cell_jg + by_gene_j3g[:, 2]
-        table_jr = np.concatenate(parts, axis=1)
+        table_jr = np.concatenate([count_jg + log_capture_j[:, None], *further], axis=1)
         table_jr -= table_jr[len(log_capture_j) // 2]
-        # A float32 sum of rungs would lose that, and so their table stays in float64.
-        return table_jr.T.astype(float if self.extras else np.float32, "C"), padded(
-            used_pg
-        ) @ cell_jg.T
+        dtype = float if self.extras else np.float32  # their rows cancel, and are added up first
+        return table_jr.T.astype(dtype, "C"), padded(used_pg) @ cell_jg.T
 
     def _first_g(self) -> np.ndarray:
         return np.cumsum(self.n_rungs_g, dtype=np.int64) - self.n_rungs_g

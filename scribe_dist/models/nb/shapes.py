@@ -1,7 +1,11 @@
 """The priors of φ, the gate and ω, by expectation propagation.
 
-Each is a mixture of normals in the coordinate that the likelihood is quadratic in, so its product
+Each is a mixture of normals in a coordinate that the likelihood is quadratic in, so its product
 with a cavity is known. The genes are solved under the one normal that gives the same moments.
+
+For log φ of a negative binomial the mixture is the family's own. Beside a gate or ω, φ shares a
+ridge with them that is straight only in log(1 + capture / φ). All three are then the softplus of a
+variable z that follows the family, and their mixture is a bank of narrow normals, even in z.
 """
 
 import functools
@@ -15,16 +19,32 @@ from jax.scipy.special import logsumexp, ndtr
 from scipy.special import expit
 
 from scribe_dist.models import families
+from scribe_dist.models.contract import Leaf
 from scribe_dist.models.families import GAUSSIAN, SHARED, Family, Learned
 from scribe_dist.models.quantiles import LEVELS
 from scribe_dist.models.sites import LEAST_GAIN, Cavity, Normal
 
 STEP = 0.3
-BANK = np.arange(-20, 4.1, STEP)
-"""Values of logit gate or log ω. Their prior is a mixture of one narrow normal for each."""
+BANK = np.arange(-17, 11, STEP)
 BANK_MEAN, BANK_VARIANCE = np.logaddexp(0, BANK), (0.6 * STEP * expit(BANK)) ** 2
-REACH, MOST_GROWTH, LEAST_SHARE = 3.0, 1.65, 0.01
+REACH, BANK_REACH, MOST_GROWTH, LEAST_SHARE = 3.0, 1.0, 1.65, 0.01
 BANK_STEPS, BISECTIONS = 4, 22
+
+
+class Warp(NamedTuple):
+    """The bank's z is origin + sign × the family's variable; its softplus, offset + factor × ours."""
+
+    origin: float = 0.0
+    sign: float = 1.0
+    offset: Leaf = 0.0
+    factor: Leaf = 1.0
+
+    @classmethod
+    def of_odds(cls, log_capture: float, log_phi_g: np.ndarray) -> "Warp":
+        """Its tangent at `log_phi`."""
+        factor_g = -expit(log_capture - log_phi_g)
+        offset_g = np.logaddexp(0, log_capture - log_phi_g) - factor_g * log_phi_g
+        return cls(log_capture, -1.0, offset_g, factor_g)
 
 
 class Mixture(NamedTuple):
@@ -33,83 +53,74 @@ class Mixture(NamedTuple):
     variance_lg: Array
 
 
-class Update(NamedTuple):
-    learned: Learned
-    prior: Normal
-    log_gain: float
-    """What the family and its hyperprior add to the ELBO under the normal that stands for them."""
+class Layer(NamedTuple):
+    """One coordinate of one group."""
 
+    family: Family
+    warp: Warp | None
+    cavity: Cavity
+    point_g: np.ndarray
+    """Where the sites were taken."""
 
-def update(
-    family: Family,
-    is_extra: bool,
-    hyper_3: np.ndarray,
-    cavity: Cavity,
-    point_g: np.ndarray,
-    before: Normal,
-    informs_g: np.ndarray,
-    rate: float,
-) -> Update:
-    cavity = tempered(family, is_extra, cavity, point_g)
-    if is_extra:
-        learned, mean_g, variance_g, log_z_g = _update_bank(
-            family, hyper_3, cavity, informs_g, rate
+    @property
+    def is_normal(self) -> bool:
+        return self.warp is None and self.family.name in (GAUSSIAN, SHARED)
+
+    def update(
+        self,
+        hyper_3: np.ndarray,
+        before: Normal,
+        informs_g: np.ndarray,
+        rate: float,
+        step_g: np.ndarray,
+    ) -> tuple[Learned, Normal, float]:
+        """Also what the family adds to the ELBO under the normal that stands for it."""
+        cavity, warp = self._tempered(), self.warp or Warp()
+        if self.warp:
+            found = _update_bank(self.family, hyper_3, warp[:2], cavity, informs_g, rate)
+        else:
+            found = _update_scales(self.family, hyper_3, cavity, informs_g, rate)
+        learned, log_hyperprior, (log_z_g, mean_g, variance_g) = jax.device_get(found)
+        if self.is_normal:
+            is_point = self.family.name == SHARED
+            variance = families.POINT_VARIANCE if is_point else np.exp(2 * learned.hyper_3[1])
+            return learned, Normal(learned.hyper_3[0], variance), float(log_hyperprior)
+        # A wider normal would let the other coordinates count on this one to go far below 0.
+        least_g = 1 / (mean_g**2 + variance_g) / 2
+        if self.warp is None:  # and the sites are proper only under about the variance before
+            least_g = np.maximum(
+                1 / (MOST_GROWTH * before.variance), LEAST_SHARE * (1 + cavity.bend)
+            )
+        precision_g = np.maximum(1 / variance_g - cavity.bend, least_g)
+        lag_g = (mean_g * cavity.bend - cavity.slope) / precision_g
+        own_g = mean_g * (cavity.slope - cavity.bend * mean_g / 2)
+        own_g -= (precision_g * lag_g**2 + np.log1p(cavity.bend / precision_g)) / 2
+        prior = Normal(
+            (mean_g + lag_g - warp.offset) / warp.factor, 1 / (precision_g * warp.factor**2)
         )
-        least_g = 1.0
-    else:
-        learned, mean_g, variance_g, log_z_g = _update_scales(
-            family, hyper_3, cavity, informs_g, rate
+        return (
+            learned,
+            before.toward(prior, step_g),
+            float((log_z_g - own_g) @ informs_g + log_hyperprior),
         )
-        least_g = np.maximum(1 / (MOST_GROWTH * before.variance), 0.01)
-    learned, mean_g, variance_g, log_z_g = jax.device_get((learned, mean_g, variance_g, log_z_g))
-    if not is_extra and family.name in (GAUSSIAN, SHARED):
-        variance = (
-            families.POINT_VARIANCE if family.name == SHARED else np.exp(2 * learned.hyper_3[1])
-        )
-        prior = Normal(np.full_like(mean_g, learned.hyper_3[0]), np.full_like(mean_g, variance))
-        return Update(learned, prior, float(log_z_g[-1]))
-    precision_g = np.maximum(1 / variance_g - cavity.bend, LEAST_SHARE * cavity.bend + least_g)
-    prior = Normal(mean_g + (mean_g * cavity.bend - cavity.slope) / precision_g, 1 / precision_g)
-    at_mean_g = mean_g * (cavity.slope - cavity.bend * mean_g / 2)
-    own_g = (
-        at_mean_g
-        - (precision_g * (mean_g - prior.mean) ** 2 + np.log1p(cavity.bend / precision_g)) / 2
-    )
-    return Update(learned, prior, float((log_z_g[:-1] - own_g) @ informs_g + log_z_g[-1]))
 
+    def quantiles(self, learned: Learned) -> np.ndarray:
+        """Of the family's own variable. A bank's prior is widened by its location's uncertainty."""
+        if self.warp is None:
+            return np.asarray(_scale_quantiles(self.family, learned.hyper_3, self._tempered()))
+        t_3g = np.asarray(_bank_quantiles(self.family, learned, self.warp[:2], self._tempered()))
+        return np.sort((np.log(np.expm1(t_3g)) - self.warp.origin) * self.warp.sign, axis=0)
 
-def tempered(family: Family, is_extra: bool, cavity: Cavity, point_g: np.ndarray) -> Cavity:
-    if is_extra:
-        return Cavity(cavity.slope - np.minimum(cavity.bend, 0) * point_g, cavity.bend.clip(0))
-    return cavity if family.name in (GAUSSIAN, SHARED) else cavity.peaking_within(REACH, point_g)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def quantiles(family: Family, is_extra: bool, learned: Learned, cavity: Cavity) -> Array:
-    """Under the prior as it is widened by the uncertainty of its location."""
-    if is_extra:
-        log_weight_lg, mean_lg, variance_lg = _times(cavity, BANK_MEAN, BANK_VARIANCE, True)
-        log_weight_lg += jnp.log(_bank_weights(family, *learned))[:, None]
-    else:
-        log_weight_lg, mean_lg, variance_lg = scale_mixture(family, learned.hyper_3, cavity)
-    weight_lg, sd_lg = jax.nn.softmax(log_weight_lg, axis=0), jnp.sqrt(variance_lg)
-    # By bisection, and on the log scale for an extra, whose quantiles span many decades.
-    there, back = (jnp.log, jnp.exp) if is_extra else (jnp.asarray, jnp.asarray)
-    matters_lg = weight_lg > 1e-4
-    low_g = jnp.where(matters_lg, mean_lg - 3 * sd_lg, jnp.inf).min(axis=0)
-    high_g = jnp.where(matters_lg, mean_lg + 3 * sd_lg, -jnp.inf).max(axis=0)
-    ends = there(jnp.maximum(low_g, BANK_MEAN[0] / 10) if is_extra else low_g), there(high_g)
-
-    def quantile(level: Array) -> Array:
-        def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle_g = (ends[0] + ends[1]) / 2
-            scores_lg = ((back(middle_g) - mean_lg) / sd_lg).astype(jnp.float32)
-            is_low_g = (weight_lg * ndtr(scores_lg)).sum(axis=0) < level
-            return jnp.where(is_low_g, middle_g, ends[0]), jnp.where(is_low_g, ends[1], middle_g)
-
-        return back(jnp.mean(jnp.stack(jax.lax.fori_loop(0, BISECTIONS, halve, ends)), axis=0))
-
-    return jax.lax.map(quantile, LEVELS)
+    def _tempered(self) -> Cavity:
+        if self.warp is None:
+            return (
+                self.cavity if self.is_normal else self.cavity.peaking_within(REACH, self.point_g)
+            )
+        cavity = self.cavity.mapped(self.warp.offset, self.warp.factor)
+        point_g = self.warp.offset + self.warp.factor * self.point_g
+        gradient_g = cavity.slope - cavity.bend * point_g
+        bend_g = np.maximum(cavity.bend, gradient_g.clip(0) / BANK_REACH)
+        return Cavity(gradient_g + bend_g * point_g, bend_g)
 
 
 def scale_mixture(family: Family, hyper_3: Array, cavity: Cavity) -> Mixture:
@@ -134,46 +145,77 @@ def _times(cavity: Cavity, mean_l: Array, variance_l: Array, is_positive: bool) 
     return Mixture(value_lg - jnp.log(gain_lg) / 2, x_lg, variance_l1 / gain_lg)
 
 
-def _bank_weights(family: Family, hyper_3: Array, added_variance: Array | float = 0.0) -> Array:
+def _bank_weights(family: Family, hyper_3: Array, line: tuple, added_variance: Leaf = 0.0) -> Array:
     variance_l, log_weight_l = family.variances(hyper_3)
     variance_l = jnp.hypot(variance_l + added_variance, (STEP / 2) ** 2)  # no finer than the bank
-    log_density_lp = -0.5 * (BANK - hyper_3[0]) ** 2 / variance_l[:, None]
+    log_density_lp = -0.5 * (BANK - line[0] - line[1] * hyper_3[0]) ** 2 / variance_l[:, None]
     return jnp.exp(log_weight_l) @ jax.nn.softmax(log_density_lp, axis=1) + 1e-100
 
 
-def _bank_evidence(family: Family, hyper_3: Array, evidence_pg: Array) -> Array:
-    return jnp.log(_bank_weights(family, hyper_3) @ evidence_pg)
+def _bank_evidence(family: Family, hyper_3: Array, known: tuple) -> Array:
+    line, evidence_pg = known
+    return jnp.log(_bank_weights(family, hyper_3, line) @ evidence_pg)
 
 
-def _moments(mass_lg: Array, mixture: Mixture) -> tuple[Array, Array]:
-    share_lg = mass_lg / mass_lg.sum(axis=0)
-    mean_g = (share_lg * mixture.mean_lg).sum(axis=0)
-    return mean_g, (share_lg * (mixture.variance_lg + (mixture.mean_lg - mean_g) ** 2)).sum(axis=0)
+def _moments(log_unit_g: Array, mass_lg: Array, mixture: Mixture) -> tuple[Array, Array, Array]:
+    """The log of the total mass, the mean and the variance."""
+    total_g = mass_lg.sum(axis=0)
+    mean_g = (mass_lg * mixture.mean_lg).sum(axis=0) / total_g
+    scatter_lg = mixture.variance_lg + (mixture.mean_lg - mean_g) ** 2
+    return log_unit_g + jnp.log(total_g), mean_g, (mass_lg * scatter_lg).sum(axis=0) / total_g
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _update_bank(
-    family: Family, hyper_3: Array, cavity: Cavity, informs_g: Array, rate: float
-) -> tuple[Learned, Array, Array, Array]:
+    family: Family, hyper_3: Array, line: tuple, cavity: Cavity, informs_g: Array, rate: float
+) -> tuple[Learned, Array, tuple]:
     mixture = _times(cavity, BANK_MEAN, BANK_VARIANCE, True)
     top_g = mixture.log_weight_lg.max(axis=0)
-    evidence_pg = jnp.exp(mixture.log_weight_lg - top_g)
-    learned = families.learn(
-        family, _bank_evidence, hyper_3, evidence_pg, informs_g, rate, BANK_STEPS
-    )
-    mass_pg = _bank_weights(family, learned.hyper_3)[:, None] * evidence_pg
-    log_z_g = jnp.append(
-        top_g + jnp.log(mass_pg.sum(axis=0)), family.log_hyperprior(learned.hyper_3)
-    )
-    return learned, *_moments(mass_pg, mixture), log_z_g
+    known = line, jnp.exp(mixture.log_weight_lg - top_g)
+    learned = families.learn(family, _bank_evidence, hyper_3, known, informs_g, rate, BANK_STEPS)
+    mass_pg = _bank_weights(family, learned.hyper_3, line)[:, None] * known[1]
+    return learned, family.log_hyperprior(learned.hyper_3), _moments(top_g, mass_pg, mixture)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _update_scales(
     family: Family, hyper_3: Array, cavity: Cavity, informs_g: Array, rate: float
-) -> tuple[Learned, Array, Array, Array]:
+) -> tuple[Learned, Array, tuple]:
     learned = families.learn(family, scale_evidence, hyper_3, cavity, informs_g, rate, 1)
     mixture = scale_mixture(family, learned.hyper_3, cavity)
-    log_z_g = logsumexp(mixture.log_weight_lg, axis=0)
-    moments = _moments(jnp.exp(mixture.log_weight_lg - log_z_g), mixture)
-    return learned, *moments, jnp.append(log_z_g, family.log_hyperprior(learned.hyper_3))
+    top_g = mixture.log_weight_lg.max(axis=0)
+    moments = _moments(top_g, jnp.exp(mixture.log_weight_lg - top_g), mixture)
+    return learned, family.log_hyperprior(learned.hyper_3), moments
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _scale_quantiles(family: Family, hyper_3: Array, cavity: Cavity) -> Array:
+    return _bisect(scale_mixture(family, hyper_3, cavity), is_positive=False)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _bank_quantiles(family: Family, learned: Learned, line: tuple, cavity: Cavity) -> Array:
+    log_weight_pg, *moments = _times(cavity, BANK_MEAN, BANK_VARIANCE, True)
+    weight_p = _bank_weights(family, learned.hyper_3, line, learned.location_variance)
+    return _bisect(Mixture(log_weight_pg + jnp.log(weight_p)[:, None], *moments), is_positive=True)
+
+
+def _bisect(mixture: Mixture, is_positive: bool) -> Array:
+    """On the log scale for a positive quantity, whose quantiles span many decades."""
+    log_weight_lg, mean_lg, variance_lg = mixture
+    weight_lg, sd_lg = jax.nn.softmax(log_weight_lg, axis=0), jnp.sqrt(variance_lg)
+    there, back = (jnp.log, jnp.exp) if is_positive else (jnp.asarray, jnp.asarray)
+    low_g = jnp.where(weight_lg > 1e-4, mean_lg - 3 * sd_lg, jnp.inf).min(axis=0)
+    high_g = jnp.where(weight_lg > 1e-4, mean_lg + 3 * sd_lg, -jnp.inf).max(axis=0)
+    ends = there(jnp.maximum(low_g, BANK_MEAN[0] / 10) if is_positive else low_g), there(high_g)
+
+    def quantile(level: Array) -> Array:
+        def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+            middle_g = (ends[0] + ends[1]) / 2
+            scores_lg = ((back(middle_g) - mean_lg) / sd_lg).astype(jnp.float32)
+            is_low_g = (weight_lg * ndtr(scores_lg)).sum(axis=0) < level
+            return jnp.where(is_low_g, middle_g, ends[0]), jnp.where(is_low_g, ends[1], middle_g)
+
+        return back(jnp.mean(jnp.stack(jax.lax.fori_loop(0, BISECTIONS, halve, ends)), axis=0))
+
+    return jax.lax.map(quantile, LEVELS)
