@@ -8,10 +8,16 @@ from scipy import sparse, special, stats
 
 import scribe_dist
 from scribe_dist.anchors.scale import Scale
-from scribe_dist.models.nb import genes, likelihood
+from scribe_dist.models.nb import cells as local
+from scribe_dist.models.nb import likelihood, rungs
+from scribe_dist.models.nb.design import Design
+from scribe_dist.models.nb.evidence import Evidence
+from scribe_dist.models.nb.rows import Rows
+from scribe_dist.models import lattice
+from scribe_dist.models.padding import padded
 from scribe_dist.models.nb.likelihood import Gaussian, Summary
 from scribe_dist.models.nb.model import NegativeBinomial
-from tests.steps import cells_of, statistics_of
+from tests.steps import added, cells_of, statistics_of
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -32,16 +38,15 @@ def law(point_2g, capture_n):
 def summary_of(counts_ng, capture_n, measured_pg=None):
     """Cells take the panels in turn."""
     measured_pg = np.ones((1, 30)) if measured_pg is None else measured_pg
-    nodes_j = likelihood.lattice.nodes_covering(-10, 2)
-    first_n, weights_ns = likelihood.lattice.stencil(np.log(capture_n), nodes_j)
+    nodes_j = lattice.nodes_covering(-10, 2)
+    first_n, weights_ns = lattice.stencil(np.log(capture_n), nodes_j)
     basis_nj = np.zeros((len(capture_n), len(nodes_j)))
     np.put_along_axis(basis_nj, first_n[:, None] + np.arange(8), weights_ns, axis=1)
-    log_rung_i = likelihood.rung_nodes(counts_ng.max())
-    rungs_ig = likelihood.rungs_on_lattice(statistics_of(counts_ng).histogram_gk, log_rung_i)
+    rungs_ig = rungs.on_nodes(statistics_of(counts_ng).histogram_gk)
     total_g, counts_jg = counts_ng.sum(axis=0), basis_nj.T @ counts_ng
     cells_pj = np.array([basis_nj[p :: len(measured_pg)].sum(0) for p in range(len(measured_pg))])
     of_cells = likelihood.factored(cells_pj, measured_pg)
-    return Summary(total_g, rungs_ig, log_rung_i, counts_jg, *of_cells, nodes_j)
+    return Summary(total_g, rungs_ig, counts_jg, *of_cells, nodes_j)
 
 
 def expected_log_likelihood(q, counts_ng, capture_n, measured_pg=None):
@@ -104,6 +109,69 @@ def test_the_expected_likelihood_equals_a_dense_quadrature():
     assert np.max(np.abs(error_g) / (counts_ng.sum(axis=0) + 10)) < 1e-5
 
 
+def shared_by(scale, counts_ng, point_dg, extras=()):
+    statistics, used_pg = statistics_of(counts_ng), np.ones((1, counts_ng.shape[1]), bool)
+    stratum = local.Stratum(Rows.of(extras, statistics.histogram_gk), np.zeros(1, int))
+    q = Gaussian(padded(point_dg, "edge"), np.zeros((2, 2, stratum.rows.n_genes)))
+    return local.share(
+        scale, local.capture_nodes(scale, statistics, False), used_pg, {0: (stratum, q)}
+    )
+
+
+def extra_log_pmf(counts_ng, capture_n, point_dg, extras):
+    """By scipy. Its beta negative binomial takes only a whole r."""
+    given = dict(zip(extras, point_dg[2:], strict=True))
+    gate_g, r_g = -np.expm1(-given.get("gate", 0)), np.exp(point_dg[:2].sum(axis=0)).round()
+    mean_ng = capture_n[:, None] * np.exp(point_dg[0]) / (1 - gate_g)
+    log_p = stats.nbinom.logpmf(counts_ng, r_g, r_g / (r_g + mean_ng))
+    if "omega" in extras:
+        kappa_g = 2 + (r_g + 1) / np.expm1(given["omega"])
+        log_p = stats.betanbinom.logpmf(counts_ng, r_g, kappa_g, (kappa_g - 1) * mean_ng / r_g)
+    log_p += np.log1p(-gate_g)
+    return np.where(counts_ng == 0, np.log(gate_g + np.exp(np.minimum(log_p, 0)) + 1e-300), log_p)
+
+
+@pytest.mark.parametrize("extras", [("gate",), ("omega",), ("gate", "omega")])
+@pytest.mark.parametrize("total_mrna", [None, 200_000])
+def test_zinb_and_bnb_equal_scipys_for_genes_and_for_cells(extras, total_mrna):
+    rng, scale = np.random.default_rng(0), Scale(total_mrna, 0.0, "", None, "")
+    log_mu_g, r_g = (
+        rng.uniform(0, 9, 60) - 4 * (total_mrna is None),
+        np.exp(rng.uniform(0, 6, 60)).round(),
+    )
+    point_dg = np.array(
+        [log_mu_g, np.log(r_g) - log_mu_g, *np.exp(rng.uniform(-7, 0, (len(extras), 60)))]
+    )
+    mean_ng = np.exp(log_mu_g + (total_mrna is not None) * rng.normal(-4, 0.7, (400, 1)))
+    counts_ng = rng.negative_binomial(r_g, r_g / (r_g + mean_ng))
+    counts_ng *= rng.random(counts_ng.shape) < np.exp(-point_dg[2] * ("gate" in extras))
+    statistics, cells = statistics_of(counts_ng), cells_of(sparse.csr_array(counts_ng))
+    shared, capture_n = shared_by(scale, counts_ng, point_dg, extras), scale.capture(statistics)
+    rows, summary = shared.strata[0].rows, added(local.local_step(shared, cells)[0])
+    of_cells = summary["rows 0"], summary["cells 0"], np.ones((1, 60), bool), shared.log_capture_j
+    q = Gaussian(padded(point_dg, "edge"), np.zeros((2, 2, rows.n_genes)))
+    value_g = Evidence(rows, statistics.histogram_gk, *of_cells).log_likelihood(q)[:60]
+    value_g += np.log(capture_n) @ counts_ng - special.gammaln(counts_ng + 1).sum(axis=0)
+    error_g = value_g - extra_log_pmf(counts_ng, capture_n, point_dg, extras).sum(axis=0)
+    # A gate's terms bend faster than the lattice is fine. On a node, at a capture of 1, none errs.
+    allowed = 2e-4 if total_mrna and "gate" in extras else 1e-5
+    assert np.max(np.abs(error_g) / (counts_ng.sum(axis=0) + 10)) < allowed
+
+    table_rj, (exposure_j,) = rows.table(q, shared.log_capture_j, np.ones((1, 60), bool))
+    recoded, basis = rows.seen_by(cells)
+    first, second = len(exposure_j) // 2 - np.array([1, 2])
+    value_nj = recoded.sums(basis @ table_rj) + exposure_j
+    dense_n, other_n = (
+        extra_log_pmf(
+            counts_ng, np.full(400, np.exp(shared.log_capture_j[j])), point_dg, extras
+        ).sum(axis=1)
+        for j in (first, second)
+    )
+    np.testing.assert_allclose(
+        value_nj[:, first] - value_nj[:, second], dense_n - other_n, atol=0.01, rtol=1e-4
+    )
+
+
 @pytest.mark.parametrize(("sigma", "error"), [(0.01, 0.02), (0.5, 0.02), (1.0, 0.02), (5.0, 0.05)])
 @pytest.mark.parametrize("total_mrna", [3_000, 200_000])
 def test_a_cells_posterior_equals_a_dense_quadrature(sigma, error, total_mrna):
@@ -114,13 +182,8 @@ def test_a_cells_posterior_equals_a_dense_quadrature(sigma, error, total_mrna):
     counts_ng = rng.negative_binomial(*law(point_2g, np.geomspace(1 / total_mrna, 1, 60)).args)
     counts_ng = counts_ng[(counts_ng.sum(axis=1) > 0) & (counts_ng.sum(axis=1) < total_mrna)]
     scale = Scale(total_mrna, sigma, "", None, "")
-    model = NegativeBinomial.for_atlas(statistics_of(counts_ng), scale, False, None)
-    q = Gaussian(point_2g, np.zeros((2, 2, 200)))
-    table_gj, exposure_gj = genes.cell_tables(q, np.ones(200, bool), model.log_capture_j)
-    tables = jax.device_get((table_gj, exposure_gj.sum(axis=0, keepdims=True)))
-    fitted_n3 = model.local_step(tables, cells_of(sparse.csr_array(counts_ng)), None)[1][
-        "log_capture"
-    ]
+    shared = shared_by(scale, counts_ng, point_2g)
+    fitted_n3 = local.local_step(shared, cells_of(sparse.csr_array(counts_ng)))[1]["log_capture"]
 
     for counts_g, fitted_3 in zip(counts_ng, fitted_n3, strict=True):
         width = fitted_3[2] - fitted_3[0]
@@ -144,17 +207,21 @@ def test_the_global_step_is_stable_far_from_a_samples_fit(tmp_path, weight):
     def one_round(rows, previous):
         statistics = statistics_of(counts[rows])
         state = model.start(statistics, previous)
-        return state, model.local_step(model.broadcast(state), cells_of(counts[rows]), None)[0]
+        return state, added(
+            model.local_step(model.broadcast(state), cells_of(counts[rows]), None)[0]
+        )
 
     model = NegativeBinomial.for_atlas(
-        statistics_of(counts), Scale(2e5, 0.5, "", None, ""), False, None
+        Design(), Scale(2e5, 0.5, "", None, ""), statistics_of(counts)
     )
     of_sample = model.global_step(*one_round(slice(None, None, 10), None))[0]
     state, summary = one_round(slice(None), of_sample)
-    state = state._replace(total_g=weight * state.total_g, rungs_ig=weight * state.rungs_ig)
+    state = state._replace(
+        counted=state.counted._replace(histograms=[weight * state.counted.histograms[0]])
+    )
     state, report = model.global_step(
         state, {name: weight * each for name, each in summary.items()}
     )
     assert np.isfinite(report).all()
-    means = np.exp(state.q.mean_2g[0, :2_000])
+    means = np.exp(state.offered.q[0].mean_dg[0, :2_000])
     assert means.sum() == pytest.approx(200_000, rel=0.1)

@@ -109,7 +109,8 @@ def described(dim: str, columns: Columns, units: str) -> dict[str, xr.Variable]:
 def in_order(data: xr.Dataset) -> xr.Dataset:
     """The variables as `VARIABLES` lists them, each before its interval, and a user's own last."""
     known = [base + side for base in VARIABLES for side in ("", "_lower", "_upper")]
-    return data[[name for name in dict.fromkeys([*known, *data]) if name in data.data_vars]]
+    names = [name for name in dict.fromkeys([*known, *data]) if name in data.data_vars]
+    return data[names].assign_coords(data.coords)
 
 
 def _describe(name: str, scale_units: str) -> dict[str, str]:

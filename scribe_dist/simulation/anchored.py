@@ -20,7 +20,7 @@ from scribe_dist.simulation.store import checked, names, write
 MARKER_SHARE, GAINING_SHARE = 0.05, 0.02
 SHAPES = {"phi": (1e-9, 1e9), "gate": (0, 0.999), "omega": (0, 1e3)}
 """What can be planted, and within what limits."""
-LEAST_OMEGA = 1e-6
+LEAST_OMEGA, BALANCING_STEPS = 1e-6, 20
 
 
 def simulate(
@@ -150,7 +150,17 @@ def _by_dataset(
 ) -> np.ndarray:
     mu_tdg = np.repeat(mu_tg[:, None], n_datasets, axis=1)
     if laws.mean_expression:
-        mu_tdg *= np.exp(_deviations(rng, laws.mean_expression, 0.2, mu_tdg.shape, 3))
+        deviation_tdg = _deviations(rng, laws.mean_expression, 0.2, mu_tdg.shape, 3)
+        mu_tdg, variance_g = mu_tdg * np.exp(deviation_tdg), np.mean(deviation_tdg**2, axis=(0, 1))
+        # Conditioned on equal totals, which the model asserts: the abundant, variable genes yield.
+        for _ in range(BALANCING_STEPS):
+            total_td1 = (mu_tdg @ open_g)[:, :, None]
+            share_tdg, excess_td1 = (
+                mu_tdg * open_g / total_td1,
+                np.log(total_td1 / (mu_tg @ open_g)[:, None, None]),
+            )
+            step_tdg = excess_td1 * share_tdg * variance_g / (share_tdg**2 @ variance_g)[:, :, None]
+            mu_tdg *= np.exp(-step_tdg / np.abs(step_tdg).max(axis=2, keepdims=True).clip(1))
     if laws.capture_scaling:
         # A larger total is in a few genes: one that raised them all alike would be capture.
         log_ratio_d = _deviations(rng, laws.capture_scaling, 0.3, (n_datasets,), 0.7)

@@ -33,8 +33,9 @@ def scales(name, family, shape, centre):
 
 def log_density(name, family, value, centre):
     """Of a row of values for each set of hyperparameters. They are too well known for a chain to
-    move with their local scales, so those are summed over, on a fine grid."""
-    log_local, row = np.linspace(-9, 9, 121), (len(value), 1, 1)
+    move with their local scales, so those are summed over, on a grid. It leaves out the
+    narrowest 2%, a spike on which a chain would stick."""
+    log_local, row = np.linspace(-3.5, 9, 51), (len(value), 1, 1)
     if family == "horseshoe":
         tau = numpyro.sample(f"{name}_tau", dist.HalfCauchy(1).expand(row))
         slab = numpyro.sample(f"{name}_slab", dist.InverseGamma(2, 8).expand(row))
@@ -132,6 +133,9 @@ def dense_family(counts_ng, total_mrna, group_n, dataset_n, options):
     if options.get("overdispersion") == "bnb":
         family = priors.get("overdispersion", "horseshoe")
         omega_ng = jnp.exp(near_zero("omega", family, shape).clip(-14, 14))[group_n]
-    mean_ng, r_ng = jnp.exp(log_mu_ng - eta_n[:, None]), jnp.exp(log_mu_ng + log_phi_kg[group_n])
+    mean_ng, r_ng = (
+        jnp.exp(log_mu_ng - eta_n[:, None]),
+        jnp.exp(log_mu_ng + log_phi_kg[group_n].clip(max=10)),
+    )
     stratum_n = group_n * n_datasets + dataset_n * ("dataset_key" in options)
     numpyro.factor("counts", log_pmf(counts_ng, mean_ng, r_ng, gate_ng, omega_ng, stratum_n).sum())

@@ -17,17 +17,18 @@ from tests.reference.case import FAMILY, FAMILY_SAVED, choose_for_family
 from tests.reference.dense_family import dense_family
 
 CHAINS, WARMUP, DRAWS = 2, 400, 1000
+LONGER = {"neg phi": 3, "all at once": 3}
 REPORTED = "mu", "phi", "gate", "omega", "mu_dataset", "total_mrna", "capture"
 
 
-def sample(*inputs):
+def sample(longer, *inputs):
     kernel = NUTS(
         lambda: dense_family(*inputs), init_strategy=init_to_uniform(radius=0.2), max_tree_depth=6
     )
     chains = MCMC(
         kernel,
-        num_warmup=WARMUP,
-        num_samples=DRAWS,
+        num_warmup=WARMUP * longer,
+        num_samples=DRAWS * longer,
         num_chains=CHAINS,
         chain_method="sequential",
         progress_bar=False,
@@ -52,6 +53,6 @@ if __name__ == "__main__":
     labels = [np.unique(case.obs[key], return_inverse=True)[1] for key in ("lineage", "half")]
     runs = json.loads(FAMILY_SAVED.read_text()) | {"numpyro": numpyro.__version__}
     for name in sys.argv[1:] or FAMILY:
-        runs[name] = sample(case.X.toarray().astype(float), total_mrna, *labels, FAMILY[name])
+        runs[name] = sample(LONGER.get(name, 1), case.X.toarray().astype(float), total_mrna, *labels, FAMILY[name])
         print(name, runs[name]["divergences"], runs[name]["largest_r_hat"], flush=True)
         FAMILY_SAVED.write_text(json.dumps(runs) + "\n")

@@ -15,16 +15,21 @@ from jax import Array
 from jax.scipy.special import logsumexp
 
 from scribe_dist.models import families
+from scribe_dist.models.contract import Leaf
 from scribe_dist.models.families import Family
 from scribe_dist.models.lattice import REACH, SPACING, STENCIL, TO_POWERS
 from scribe_dist.models.sites import Cavity
 
 LOG_SCALES = np.arange(-7, 2.6, SPACING)
+LARGEST_VARIANCE = 9.0
+"""In a mean over scales. Those beyond it lie outside a 95% interval, and would swamp it."""
 
 
 class Deviations(NamedTuple):
-    hyper_3: np.ndarray
-    variance_g: np.ndarray
+    hyper_3: Leaf
+    variance_g: Leaf
+    excess_g: Leaf
+    """The posterior mean of the variance beyond that, which the intervals need."""
 
 
 def update(
@@ -46,8 +51,8 @@ def update(
         log_precision_g += sum(np.log(each.bend) for each in strata)
         n_strata += len(strata)
     inputs = evidence_vg, np.exp(log_precision_g / n_strata), informs_g, rate
-    hyper_3, variance_g, log_gain = jax.device_get(_learn(family, before, *inputs))
-    return Deviations(hyper_3, variance_g), float(log_gain)
+    found, log_gain = jax.device_get(_learn(family, before, *inputs))
+    return found, float(log_gain)
 
 
 @jax.jit
@@ -92,7 +97,7 @@ def _learn(
     precision_g: Array,
     informs_g: Array,
     rate: float,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Deviations, Array]:
     evidence_vg -= evidence_vg.max(axis=0)
     hyper_3, _ = families.learn(
         family, _log_evidence, before.hyper_3, evidence_vg, informs_g, rate, 2
@@ -102,4 +107,6 @@ def _learn(
     wanted_g = families.effective_variance(log_joint_lg, variance_l, precision_g)
     variance_g = before.variance_g * (wanted_g / before.variance_g) ** rate
     gain_g = logsumexp(log_joint_lg, axis=0) - (_weights(variance_g).T * evidence_vg).sum(axis=0)
-    return hyper_3, variance_g, gain_g @ informs_g + family.log_hyperprior(hyper_3)
+    mean_g = variance_l.clip(max=LARGEST_VARIANCE) @ jax.nn.softmax(log_joint_lg, axis=0)
+    found = Deviations(hyper_3, variance_g, (mean_g - wanted_g).clip(0))
+    return found, gain_g @ informs_g + family.log_hyperprior(hyper_3)

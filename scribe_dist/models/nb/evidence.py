@@ -44,6 +44,8 @@ class Evidence:
                 cells_kj.T @ share_kg,
             )
             weights = extras.Weights(np.stack(by_gene, axis=1), rows_rj[2 * n_genes :].T, rungs_ig)
+            n_cells_g = by_gene[2].sum(axis=0).clip(1)
+            self._least_gate_g = np.sqrt((n_cells_g - present_g).clip(0) + 1) / (n_cells_g + 10)
             self._known = jax.device_put((log_capture_j, rows.ladder(), weights))
         else:
             # The counts stay where the scheduler has them: for many strata a copy is gigabytes.
@@ -76,6 +78,10 @@ class Evidence:
 
         `warp_bend` is that function's second derivative over its first.
         """
+        if "gate" in self._extras:
+            # Far below what the zeros can resolve, the lattice's error would be all the curvature.
+            q = q._replace(mean_dg=q.mean_dg.copy())
+            q.mean_dg[2] = np.maximum(q.mean_dg[2], self._least_gate_g)
         gradient_dg, bend_ddg = self.derivatives(q)
         bend_ddg += np.outer(odds_d, odds_d)[:, :, None] * (gradient_dg[1] * warp_bend_g)
         bend_ddg = semidefinite(_proper(bend_ddg, np.abs(bend_ddg[1, 1]) * 2 + LEAST_BEND))

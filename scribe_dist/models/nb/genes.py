@@ -112,7 +112,9 @@ def elbo(problem: Problem, optimum: Optimum) -> float:
 
 def _iterate(problem: Problem, belief: Belief, regions: list[TrustRegion], rate: float) -> Optimum:
     design, informs_g, log_gain = problem.design, problem.informs_g, 0.0
-    groups, warps = map(list, zip(*(_warped(problem, belief, k) for k in range(len(belief.groups))), strict=True))
+    groups, warps = map(
+        list, zip(*(_warped(problem, belief, k) for k in range(len(belief.groups))), strict=True)
+    )
     belief = belief._replace(q=list(belief.q), groups=groups)
     sites = [list(_sites(problem, belief, k, warp)) for k, warp in enumerate(warps)]
     if design.deviations and belief.deviations:
@@ -133,7 +135,10 @@ def _iterate(problem: Problem, belief: Belief, regions: list[TrustRegion], rate:
 
     of_genes, distance_sg = [], np.empty((len(belief.q), len(informs_g)), np.float32)
     for k, (joint, members) in enumerate(zip(joints, design.members, strict=True)):
-        level, step_g = Normal(level_prior.mean[k], level_prior.variance[k]), regions[members[0]].size_g
+        level, step_g = (
+            Normal(level_prior.mean[k], level_prior.variance[k]),
+            regions[members[0]].size_g,
+        )
         group, gain = _with_priors(problem, k, groups[k], joint, level, warps[k], rate, step_g)
         posterior, log_gain = joint.posterior(group.prior), log_gain + gain
         move_dg = posterior.mean_dg - group.point_dg
@@ -142,14 +147,20 @@ def _iterate(problem: Problem, belief: Belief, regions: list[TrustRegion], rate:
         for s, target in zip(members, joint.of_strata(posterior), strict=True):
             variance_dg = np.einsum("iig->ig", posterior.covariance_ddg).copy()
             variance_dg[:2] = own_variances(design, group, target)
-            target = target._replace(mean_dg=target.mean_dg - belief.shift_s[s] * design.shift_d[:, None])
+            target = target._replace(
+                mean_dg=target.mean_dg - belief.shift_s[s] * design.shift_d[:, None]
+            )
             belief.q[s], distance_sg[s] = regions[s].move(belief.q[s], target, variance_dg)
         share_s, odds_pull = problem.share_s[members], group.learned[0].hyper_3[0] - ODDS_LOCATION
         gradient_s, information_ss = joint.on_shifts(posterior, share_s, informs_g)
-        of_genes.append((gradient_s + odds_pull * share_s, information_ss + np.outer(share_s, share_s)))
+        of_genes.append(
+            (gradient_s + odds_pull * share_s, information_ss + np.outer(share_s, share_s))
+        )
 
     step = shifts.newton(design, problem.cells, belief.shift_s, belief.totals, of_genes, rate)
-    distance = np.max([np.quantile(distance_sg, 1 - stragglers(design), method="higher"), step.distance])
+    distance = np.max(
+        [np.quantile(distance_sg, 1 - stragglers(design), method="higher"), step.distance]
+    )
     return Optimum(belief, joints, warps, step, log_gain, float(distance), 0)
 
 
@@ -217,7 +228,14 @@ def _trusted_cavity(site: Site, group: Group, axis: int) -> Cavity:
 
 
 def _with_priors(
-    problem: Problem, k: int, group: Group, joint: Joint, level: Normal, warp: shapes.Warp | None, rate: float, step_g: np.ndarray
+    problem: Problem,
+    k: int,
+    group: Group,
+    joint: Joint,
+    level: Normal,
+    warp: shapes.Warp | None,
+    rate: float,
+    step_g: np.ndarray,
 ) -> tuple[Group, float]:
     """Each coordinate's prior in turn, given the others as they then stand."""
     prior, log_gain = Normal(*map(np.copy, group.prior)), 0.0

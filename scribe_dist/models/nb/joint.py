@@ -88,7 +88,7 @@ class Joint:
             return np.zeros(1), np.zeros((1, 1))
         shift_d, point_dg = self._design.shift_d, self._design.to_stratum @ posterior.mean_dg
         gradient_f = [shift_d @ each.gradient(point_dg) @ informs_g for each in self._factors]
-        coupling_fdg, response_fdg = self._responses(posterior)
+        coupling_fdg, response_fdg = self._responses(posterior, shift_d)
         own_f = self._design.group_shift_d @ coupling_fdg @ informs_g
         information_ff = np.diag(own_f) - np.tensordot(
             coupling_fdg * informs_g, response_fdg, ((1, 2), (1, 2))
@@ -100,12 +100,16 @@ class Joint:
         """The derivative of the posterior's mean in each stratum's shift."""
         followed_sd1 = np.outer(share_s, self._design.group_shift_d)[:, :, None]
         return followed_sd1 + np.tensordot(
-            self._relative(share_s).T, self._responses(posterior)[1], 1
+            self._relative(share_s).T, self._responses(posterior, self._design.shift_d)[1], 1
         )
 
-    def _responses(self, posterior: Posterior) -> tuple[np.ndarray, np.ndarray]:
-        matrix_dd, shift_d = self._design.to_stratum, self._design.shift_d
-        coupling_fdg = np.array([matrix_dd.T @ each.along(shift_d) for each in self._factors])
+    def deviation_effects(self, posterior: Posterior) -> np.ndarray:
+        """The derivative of the posterior's mean in each stratum's deviation, but for its sign."""
+        return self._responses(posterior, np.eye(len(posterior.mean_dg))[0])[1][: len(self.strata)]
+
+    def _responses(self, posterior: Posterior, direction_d: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        matrix_dd = self._design.to_stratum
+        coupling_fdg = np.array([matrix_dd.T @ each.along(direction_d) for each in self._factors])
         return coupling_fdg, np.einsum("ijg,fjg->fig", posterior.covariance_ddg, coupling_fdg)
 
     def _relative(self, share_s: np.ndarray) -> np.ndarray:

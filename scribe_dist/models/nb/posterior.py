@@ -10,7 +10,7 @@ from scribe_dist.models import sites
 from scribe_dist.models.contract import Arrays
 from scribe_dist.models.families import GAUSSIAN, SHARED
 from scribe_dist.models.nb import levels, overdispersion, shapes
-from scribe_dist.models.nb.genes import Optimum, Problem, layer
+from scribe_dist.models.nb.genes import Group, Optimum, Problem, layer
 from scribe_dist.models.nb.joint import Joint, Posterior
 from scribe_dist.models.quantiles import widened
 
@@ -38,12 +38,13 @@ class _Factors(NamedTuple):
 def describe(problem: Problem, optimum: Optimum, k: int) -> Described:
     design, joint, group = problem.design, optimum.joints[k], optimum.belief.groups[k]
     posterior = joint.posterior(group.prior)
-    factors = _factors(problem, optimum, k, posterior)
+    group = _with_joint_locations(group, joint, posterior, problem.informs_g)
+    factors = _factors(problem, optimum, k, group, posterior)
     sd_dg = np.linalg.norm(factors.loading_dfg, axis=1)
     loading_dfg = factors.loading_dfg / sd_dg[:, None]
     correlation_dg = (loading_dfg[0] * loading_dfg).sum(axis=1)
     mean_dg = design.to_reported @ posterior.mean_dg
-    log_phi_3g, phi_prior_3 = _log_phi(problem, optimum, k, posterior, factors)
+    log_phi_3g, phi_prior_3 = _log_phi(problem, optimum, k, group, posterior, factors)
     genes = {"loading": loading_dfg.astype(np.float32)}
     log_mu_3g, variance_g = np.tile(mean_dg[0], (3, 1)), sd_dg[0] ** 2
     for axis, name in enumerate(design.extras, 2):
@@ -70,8 +71,32 @@ def describe(problem: Problem, optimum: Optimum, k: int) -> Described:
     return Described(genes, strata, phi_prior_3, factors.scale_sd)
 
 
-def _factors(problem: Problem, optimum: Optimum, k: int, posterior: Posterior) -> _Factors:
-    design, group, members = problem.design, optimum.belief.groups[k], problem.design.members[k]
+def _with_joint_locations(
+    group: Group, joint: Joint, posterior: Posterior, informs_g: np.ndarray
+) -> Group:
+    """Each prior's location was learned given the others', but they explain the same variance."""
+    if len(group.learned) == 1:
+        return group
+    bend_ddg = joint.whole.bend_ddg
+    stiffness_ddg = bend_ddg - np.einsum(
+        "ijg,jkg,klg->ilg", bend_ddg, posterior.covariance_ddg, bend_ddg
+    )
+    effect_eg = np.concatenate([-np.ones((1, len(informs_g))), -np.expm1(-posterior.mean_dg[2:])])
+    overlap_ee = (effect_eg[:, None] * effect_eg * stiffness_ddg[1:, 1:]) @ informs_g
+    known_e = np.array([max(1 / each.location_variance - 1, 0) for each in group.learned])
+    unit_e = np.sqrt(known_e / np.diag(overlap_ee).clip(1e-300))
+    variance_e = np.diag(np.linalg.inv(overlap_ee * np.outer(unit_e, unit_e) + np.eye(len(unit_e))))
+    learned = [
+        each._replace(location_variance=np.clip(variance, each.location_variance, 1))
+        for each, variance in zip(group.learned, variance_e, strict=True)
+    ]
+    return group._replace(learned=learned)
+
+
+def _factors(
+    problem: Problem, optimum: Optimum, k: int, group: Group, posterior: Posterior
+) -> _Factors:
+    design, members = problem.design, problem.design.members[k]
     share_s, covariance_ss = (
         problem.share_s[members],
         optimum.step.covariance[np.ix_(members, members)],
@@ -82,6 +107,9 @@ def _factors(problem: Problem, optimum: Optimum, k: int, posterior: Posterior) -
     effect_sdg = optimum.joints[k].shift_effects(posterior, share_s)
     own_ddg = np.einsum("sig,sjg->ijg", effect_sdg, np.tensordot(rest_ss, effect_sdg, 1))
     own_ddg += posterior.covariance_ddg
+    if deviations := optimum.belief.deviations:
+        moved_sdg = optimum.joints[k].deviation_effects(posterior)
+        own_ddg += deviations.excess_g * np.einsum("sig,sjg->ijg", moved_sdg, moved_sdg)
     level_dg, odds_dg = posterior.covariance_ddg[:2] / group.prior.variance[:2, None]
     own_ddg += levels.WIDENING * optimum.belief.levels.variance_kg[k] * level_dg * level_dg[:, None]
     common = (
@@ -96,21 +124,25 @@ def _factors(problem: Problem, optimum: Optimum, k: int, posterior: Posterior) -
 
 
 def _log_phi(
-    problem: Problem, optimum: Optimum, k: int, posterior: Posterior, factors: _Factors
+    problem: Problem,
+    optimum: Optimum,
+    k: int,
+    group: Group,
+    posterior: Posterior,
+    factors: _Factors,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Its quantiles, and its prior's hyperparameters."""
     design, belief, joint = problem.design, optimum.belief, optimum.joints[k]
-    group, warp = belief.groups[k], optimum.warps[k]
-    gaussian = sites.Normal(posterior.mean_dg[1], posterior.covariance_ddg[1, 1])
+    warp = optimum.warps[k]
     odds, hyper_3 = layer(design, group, joint, warp, 1), group.learned[0].hyper_3
     if design.odds_ratio == SHARED:
-        log_phi_3g = np.full((3, len(gaussian.mean)), hyper_3[0])
-    elif odds.is_normal:
+        log_phi_3g = np.full((3, len(problem.informs_g)), hyper_3[0])
+    elif warp is None:
         strata = (
             (problem.evidence[s], belief.q[s], site.moved(belief.shift_s[s] * design.shift_d))
             for s, site in zip(design.members[k], joint.strata, strict=True)
         )
-        inputs = odds.family, hyper_3, gaussian, strata, problem.informs_g
+        inputs = odds.family, hyper_3, odds.cavity, posterior.mean_dg[1], strata, problem.informs_g
         log_phi_3g, hyper_3 = overdispersion.integrate(*inputs)
     else:
         log_phi_3g = odds.quantiles(group.learned[0])

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import logsumexp, ndtr
+from jax.scipy.special import erf, logsumexp
 from scipy.special import expit
 
 from scribe_dist.models import families
@@ -27,8 +27,10 @@ from scribe_dist.models.sites import LEAST_GAIN, Cavity, Normal
 STEP = 0.3
 BANK = np.arange(-17, 11, STEP)
 BANK_MEAN, BANK_VARIANCE = np.logaddexp(0, BANK), (0.6 * STEP * expit(BANK)) ** 2
-REACH, BANK_REACH, MOST_GROWTH, LEAST_SHARE = 3.0, 1.0, 1.65, 0.01
-BANK_STEPS, BISECTIONS = 4, 22
+REACH, BANK_REACH, MOST_GAIN = 3.0, 1.0, 20.0
+"""How far from its point a site may peak, and how many nats higher. A real gain is reached in steps."""
+MOST_GROWTH, LEAST_SHARE = 1.65, 0.01
+BANK_STEPS, BISECTIONS, LOG_RANGE = 4, 20, (-19.0, 3.0)
 
 
 class Warp(NamedTuple):
@@ -105,9 +107,8 @@ class Layer(NamedTuple):
         )
 
     def quantiles(self, learned: Learned) -> np.ndarray:
-        """Of the family's own variable. A bank's prior is widened by its location's uncertainty."""
-        if self.warp is None:
-            return np.asarray(_scale_quantiles(self.family, learned.hyper_3, self._tempered()))
+        """Of a bank's family's variable, under the prior widened by its location's uncertainty."""
+        assert self.warp
         t_3g = np.asarray(_bank_quantiles(self.family, learned, self.warp[:2], self._tempered()))
         return np.sort((np.log(np.expm1(t_3g)) - self.warp.origin) * self.warp.sign, axis=0)
 
@@ -119,7 +120,10 @@ class Layer(NamedTuple):
         cavity = self.cavity.mapped(self.warp.offset, self.warp.factor)
         point_g = self.warp.offset + self.warp.factor * self.point_g
         gradient_g = cavity.slope - cavity.bend * point_g
-        bend_g = np.maximum(cavity.bend, gradient_g.clip(0) / BANK_REACH)
+        rise_g = gradient_g.clip(0)
+        bend_g = np.maximum(
+            cavity.bend, rise_g * np.maximum(1 / BANK_REACH, rise_g / (2 * MOST_GAIN))
+        )
         return Cavity(gradient_g + bend_g * point_g, bend_g)
 
 
@@ -189,33 +193,22 @@ def _update_scales(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _scale_quantiles(family: Family, hyper_3: Array, cavity: Cavity) -> Array:
-    return _bisect(scale_mixture(family, hyper_3, cavity), is_positive=False)
-
-
-@functools.partial(jax.jit, static_argnums=0)
 def _bank_quantiles(family: Family, learned: Learned, line: tuple, cavity: Cavity) -> Array:
-    log_weight_pg, *moments = _times(cavity, BANK_MEAN, BANK_VARIANCE, True)
+    """By bisection on the log scale, since they span many decades."""
+    log_weight_pg, mean_pg, variance_pg = _times(cavity, BANK_MEAN, BANK_VARIANCE, True)
     weight_p = _bank_weights(family, learned.hyper_3, line, learned.location_variance)
-    return _bisect(Mixture(log_weight_pg + jnp.log(weight_p)[:, None], *moments), is_positive=True)
-
-
-def _bisect(mixture: Mixture, is_positive: bool) -> Array:
-    """On the log scale for a positive quantity, whose quantiles span many decades."""
-    log_weight_lg, mean_lg, variance_lg = mixture
-    weight_lg, sd_lg = jax.nn.softmax(log_weight_lg, axis=0), jnp.sqrt(variance_lg)
-    there, back = (jnp.log, jnp.exp) if is_positive else (jnp.asarray, jnp.asarray)
-    low_g = jnp.where(weight_lg > 1e-4, mean_lg - 3 * sd_lg, jnp.inf).min(axis=0)
-    high_g = jnp.where(weight_lg > 1e-4, mean_lg + 3 * sd_lg, -jnp.inf).max(axis=0)
-    ends = there(jnp.maximum(low_g, BANK_MEAN[0] / 10) if is_positive else low_g), there(high_g)
+    weight_pg = jax.nn.softmax(log_weight_pg + jnp.log(weight_p)[:, None], axis=0)
+    weight_pg, mean_pg, sharpness_pg = (
+        each.astype(jnp.float32) for each in (weight_pg, mean_pg, jax.lax.rsqrt(2 * variance_pg))
+    )
 
     def quantile(level: Array) -> Array:
-        def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle_g = (ends[0] + ends[1]) / 2
-            scores_lg = ((back(middle_g) - mean_lg) / sd_lg).astype(jnp.float32)
-            is_low_g = (weight_lg * ndtr(scores_lg)).sum(axis=0) < level
-            return jnp.where(is_low_g, middle_g, ends[0]), jnp.where(is_low_g, ends[1], middle_g)
+        def halve(step: int, log_t_g: Array) -> Array:
+            scores_pg = (jnp.exp(log_t_g).astype(jnp.float32) - mean_pg) * sharpness_pg
+            is_low_g = (weight_pg * erf(scores_pg)).sum(axis=0) < 2 * level - 1
+            return log_t_g + jnp.where(is_low_g, 1, -1) * np.ptp(LOG_RANGE) / 2 ** (step + 2)
 
-        return back(jnp.mean(jnp.stack(jax.lax.fori_loop(0, BISECTIONS, halve, ends)), axis=0))
+        middle_g = jnp.full(cavity.bend.shape, np.mean(LOG_RANGE))
+        return jnp.exp(jax.lax.fori_loop(0, BISECTIONS, halve, middle_g))
 
     return jax.lax.map(quantile, LEVELS)

@@ -56,9 +56,8 @@ def by_moments(design: Design, scale: Scale, statistics: Statistics, share_s: np
 
     deviations, totals = None, Totals(np.zeros(0), np.zeros(3), np.zeros(0))
     if family := design.deviations:
-        deviations = Deviations(
-            family.start(0, DEVIATION_SCALE), np.full(n_genes, DEVIATION_SCALE**2)
-        )
+        variance_g = np.full(n_genes, DEVIATION_SCALE**2)
+        deviations = Deviations(family.start(0, DEVIATION_SCALE), variance_g, 0 * variance_g)
     if family := design.totals:
         zero_d = np.zeros(design.dataset_s.max() + 1)
         totals = Totals(zero_d, family.start(0, TOTAL_SCALE), zero_d + TOTAL_SCALE**2)

@@ -31,21 +31,31 @@ class TrustRegion:
         self._longest_g: np.ndarray | float = 1.0
         self._heading_hg = np.zeros((len(q.mean_dg) + 1, len(self.size_g)), np.float32)
 
-    def move(self, q: Gaussian, target: Gaussian, variance_dg: np.ndarray) -> tuple[Gaussian, np.ndarray]:
+    def move(
+        self, q: Gaussian, target: Gaussian, variance_dg: np.ndarray
+    ) -> tuple[Gaussian, np.ndarray]:
         """Also how far it has still to go, in sd of these variances."""
         move_dg, widening_22g = target.mean_dg - q.mean_dg, target.covariance_22g - q.covariance_22g
-        move_dg[2:] = np.maximum(move_dg[2:], (q.mean_dg[2:] / 10).clip(self._least_e1) - q.mean_dg[2:])
+        move_dg[2:] = np.maximum(
+            move_dg[2:], (q.mean_dg[2:] / 10).clip(self._least_e1) - q.mean_dg[2:]
+        )
         widening_g = np.trace(widening_22g[self._averaged, self._averaged])
         heading_hg = np.concatenate([move_dg, widening_g[None]], dtype=np.float32)
-        overshot_g = np.einsum("hg,hg->g", heading_hg + 0.3 * self._heading_hg, self._heading_hg) < 0
+        overshot_g = (
+            np.einsum("hg,hg->g", heading_hg + 0.3 * self._heading_hg, self._heading_hg) < 0
+        )
         distance_g = np.maximum(
             np.sqrt((move_dg**2 / variance_dg).max(axis=0)),
             np.abs(widening_g) / variance_dg[self._averaged].sum(axis=0) / 2,
         )
         if self._anneals:
-            self._longest_g = self._longest_g * np.where(overshot_g & (distance_g > 0.05), ANNEAL, 1)
+            self._longest_g = self._longest_g * np.where(
+                overshot_g & (distance_g > 0.05), ANNEAL, 1
+            )
             distance_g *= self._longest_g
-        self.size_g = np.minimum(self.size_g * np.where(overshot_g, SHRINK, REGROW), self._longest_g)
+        self.size_g = np.minimum(
+            self.size_g * np.where(overshot_g, SHRINK, REGROW), self._longest_g
+        )
         self._heading_hg, step_g = heading_hg, self.size_g * share_within_radius(heading_hg)
         covariance_22g = q.covariance_22g + step_g * widening_22g
         if self._anneals:
