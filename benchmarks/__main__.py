@@ -10,18 +10,13 @@ import anndata
 import zarr
 
 import scribe_dist
-from benchmarks import programs
+from benchmarks import family, programs
 from benchmarks.atlases import CAPTURE_FOR_NONZEROS, in_every_layout, simulated, tiny
-from benchmarks.measure import median_runs, print_table, run, timed_inside
+from benchmarks.measure import fit, median_runs, print_table, run, timed_inside
 
 ROOT = Path(__file__).resolve().parent.parent
 PBMC = ROOT.parent / "shared" / "data" / "real" / "pbmc_facs.h5ad"
-TABLES = ["fit", "real", "survey", "peers", "programs"]
-
-
-def fit(store, out, **variables):
-    flags = "--organism", "human", "--no-progress", "--overwrite", "--out", out
-    return run("-m", "scribe_dist", "fit", store, *flags, **variables)
+TABLES = ["fit", "real", "survey", "peers", "programs", "options", "groups"]
 
 
 def against_a_read(data, out, n_cells, nonzeros, repeats):
@@ -104,6 +99,12 @@ def main():
                     for nonzeros, n in atlases
                 )
                 print_table(f"{what} against a plain read", rows)
+        if "options" in options.tables:
+            rows = family.options(options.data, out, options.cells, options.repeats)
+            print_table("Each option against the plain fit", rows)
+        if "groups" in options.tables:
+            rows = family.against_peers(options.data, Path(folder), options.repeats)
+            print_table("Ten groups against their peers", rows)
         if not PBMC.exists():
             print("\nNo table of real counts: they are not in ../shared/data/real.")
         if "real" in options.tables and PBMC.exists():

@@ -4,6 +4,8 @@ import zipfile
 
 import anndata
 import numpy as np
+import pandas as pd
+import zarr
 
 import scribe_dist
 from tests.helpers import write_cellranger_h5, write_h5ad, write_mtx, write_store
@@ -19,6 +21,19 @@ def simulated(folder, n_cells, nonzeros):
         capture = CAPTURE_FOR_NONZEROS[nonzeros]
         scribe_dist.simulate(path, n_cells, N_GENES, capture=capture, n_types=N_TYPES)
     return path
+
+
+def with_mixed_labels(store):
+    """Columns in no order, so that every block holds every level: the costliest case."""
+    obs = zarr.open_group(store, path="obs", mode="r+")
+    if "mixed10" not in obs:
+        rng, n_cells = np.random.default_rng(0), obs["true_capture"].shape[0]
+        for n_levels in (10, 200):
+            labels = pd.Categorical(rng.integers(n_levels, size=n_cells))
+            with anndata.settings.override(auto_shard_zarr_v3=False):
+                anndata.io.write_elem(obs, f"mixed{n_levels}", labels)
+        obs.attrs["column-order"] = [*obs.attrs["column-order"], "mixed10", "mixed200"]
+    return store
 
 
 def tiny(folder):

@@ -22,6 +22,11 @@ def run(*arguments, **variables):
     return Run(*json.loads(subprocess.check_output(command, env=os.environ | variables)))
 
 
+def fit(store, out, *more, **variables):
+    flags = "--organism", "human", "--no-progress", "--overwrite", "--out", out
+    return run("-m", "scribe_dist", "fit", store, *flags, *more, **variables)
+
+
 def timed_inside(module, *arguments):
     """A module of this folder, which prints the seconds of its work alone."""
     done = run("-m", f"benchmarks.{module}", *arguments)

@@ -127,3 +127,28 @@ def test_a_mistake_is_one_message_and_status_2(tmp_path, monkeypatch, capsys, ar
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not list(tmp_path.iterdir())
+
+
+def test_the_models_options_reach_a_simulation_and_a_fit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = (
+        "--zero-inflation --overdispersion bnb --overdispersion-prior neg --zero-inflation-prior "
+        "horseshoe --mean-expression neg --capture-scaling-prior gaussian --parameterization canonical"
+    )
+    assert (
+        main(
+            f"simulate a.zarr --n-cells 600 --n-genes 400 --n-types 2 --n-datasets 2 {flags}".split()
+        )
+        == 0
+    )
+    assert (
+        main(f"fit a.zarr --group-key cell_type --dataset-key dataset --out b.zarr {flags}".split())
+        == 0
+    )
+    result = scribe_dist.load("b.zarr")
+    assert result.attrs["converged"]
+    assert dict(result.genes.mu_dataset.sizes) == {"group": 2, "dataset": 2, "gene": 400}
+    assert (
+        "horseshoe gate, neg omega, neg dataset means, gaussian capture scaling, canonical"
+        in " ".join(repr(result).split())
+    )

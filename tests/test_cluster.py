@@ -88,6 +88,20 @@ def test_three_workers_with_two_devices_agree_with_one(client, store, monkeypatc
     assert set(client.run(lambda: sys.modules["jax"].local_device_count()).values()) == {2}
 
 
+def test_groups_datasets_and_extras_agree_on_any_cluster(client, adata):
+    adata.obs["half"] = np.arange(adata.n_obs) % 2
+    options = {
+        "group_key": "cell_type",
+        "dataset_key": "half",
+        "zero_inflation": True,
+        "overdispersion": "bnb",
+    }
+    with dask.config.set({"scribe-dist.block-nonzeros": 60_000}):
+        alone, together = fit(adata, **options), fit(adata, **options, client=client)
+    assert together.history.n_workers[-1] > 1
+    assert_same_fit(alone, together, rtol=1e-4)
+
+
 def test_the_accelerators_kernels_agree_over_two_devices(client, store, fitted):
     client.run(use_kernels, "xla")
     try:

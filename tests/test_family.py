@@ -25,9 +25,10 @@ MODELS = {
 
 @pytest.mark.parametrize("model", MODELS)
 def test_intervals_cover_the_truth(tmp_path, model):
-    hits = {}
+    # Shallow counts leave phi to its prior, once a gate and omega can explain their variance too.
+    hits, capture = {}, 0.01 if model == "all at once" else 0.005
     for seed in range(2):
-        adata = simulated_for(tmp_path, MODELS[model], 3_000, capture=0.005, seed=seed)
+        adata = simulated_for(tmp_path, MODELS[model], 3_000, capture=capture, seed=seed)
         for name, (data, true) in truth_of(adata, fit_human(adata, **MODELS[model])).items():
             hits.setdefault(name, []).append(covered(data, name, true).mean())
     shares = {name: round(np.mean(each), 3).item() for name, each in hits.items()}

@@ -15,7 +15,7 @@ from scribe_dist.models.nb.evidence import Evidence
 from scribe_dist.models.nb.rows import Rows
 from scribe_dist.models import lattice
 from scribe_dist.models.padding import padded
-from scribe_dist.models.nb.likelihood import Gaussian, Summary
+from scribe_dist.models.nb.likelihood import Gaussian, OnNodes, Summary
 from scribe_dist.models.nb.model import NegativeBinomial
 from tests.steps import added, cells_of, statistics_of
 
@@ -46,7 +46,8 @@ def summary_of(counts_ng, capture_n, measured_pg=None):
     total_g, counts_jg = counts_ng.sum(axis=0), basis_nj.T @ counts_ng
     cells_pj = np.array([basis_nj[p :: len(measured_pg)].sum(0) for p in range(len(measured_pg))])
     of_cells = likelihood.factored(cells_pj, measured_pg)
-    return Summary(total_g, rungs_ig, counts_jg, *of_cells, nodes_j)
+    steps = OnNodes.of(rungs_ig, total_g - (counts_ng > 0).sum(axis=0))
+    return Summary(total_g, steps, OnNodes.of(counts_jg, total_g), *of_cells, nodes_j)
 
 
 def expected_log_likelihood(q, counts_ng, capture_n, measured_pg=None):

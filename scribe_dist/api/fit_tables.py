@@ -20,6 +20,7 @@ DIMS = {
     "loading": ("group", "parameter", "factor", "gene"),
     "dataset_loading": ("stratum", "dataset_factor", "gene"),
 }
+OF_PHI = "log_phi_mean", "log_phi_sd"
 COMMON_FACTORS = "scale", "phi_location"
 
 
@@ -70,7 +71,7 @@ def fit_tables(
             tables[name].coords["dataset"] = strata.datasets.to_numpy(object)
     if strata.groups is None:
         return {name: in_order(each.isel(group=0)) for name, each in tables.items()}
-    per_group = {"n_cells": n_cells_kd.sum(axis=1), "log_phi_mean": found.attrs["log_phi_mean"]}
+    per_group = {"n_cells": n_cells_kd.sum(axis=1)} | {name: found.attrs[name] for name in OF_PHI}
     tables["groups"] = xr.Dataset(described("group", per_group, units))
     for name, values in strata.groups.items() if strata.groups.shape[1] > 1 else ():
         # As a variable's name, a column's could clash with ours or with a store's rules.

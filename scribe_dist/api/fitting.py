@@ -10,7 +10,7 @@ from scribe_dist.anchors.scale import RELATIVE
 from scribe_dist.anchors.total import GET_MOLECULES
 from scribe_dist.api.census import surveyed
 from scribe_dist.api.fit_options import FitOptions
-from scribe_dist.api.fit_tables import fit_tables
+from scribe_dist.api.fit_tables import OF_PHI, fit_tables
 from scribe_dist.api.fit_transforming import transform_by_fit
 from scribe_dist.api.record import Census, history_of, progress_of, warn_unless_converged
 from scribe_dist.api.sampling import sample
@@ -28,7 +28,8 @@ from scribe_dist.models.nb.model import NegativeBinomial
 from scribe_dist.progress import Progress
 from scribe_dist.results.result import Result
 
-LEAST_SAMPLED_CELLS = 20
+LEAST_SAMPLED_CELLS, MOST_SAMPLED_MEANS = 20, 1_000_000
+"""With more means, a sample's global steps cost more than the pass that they save."""
 
 
 @dataclass(repr=False, eq=False)
@@ -199,7 +200,8 @@ def _samples(job: Job, census: Census, whole: Population, progress: Progress) ->
         n_cells_s = np.bincount(
             census.sample.given(whole)["stratum"], minlength=stratum_n.max() + 1
         )
-        if n_cells_s.min() >= LEAST_SAMPLED_CELLS:
+        n_means = len(n_cells_s) * whole.choice.width
+        if n_cells_s.min() >= LEAST_SAMPLED_CELLS and n_means <= MOST_SAMPLED_MEANS:
             samples.append(stratified(job, as_population(job, census.sample, whole), progress))
     census.sample.blocks.clear()  # the workers have them now
     return samples
@@ -217,7 +219,7 @@ def _result(
         census.saturated(census.scale.saturated(whole.statistics)),
         outcome.conclusion,
     )
-    of_phi = ("log_phi_mean", "log_phi_sd") if strata.groups is None else ()
+    of_phi = OF_PHI if strata.groups is None else ()
     return Fit(
         cells=census.cells({"saturated": saturated_n, **strata.labels_n}),
         attrs=census.attrs(options)

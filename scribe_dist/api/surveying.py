@@ -26,8 +26,7 @@ class Survey(Result):
 def survey(source: Source, **options: Any) -> Survey:
     """Read and check the counts once, for library sizes, gene statistics and anchors.
 
-    `source` and the options are those of `fit_zarr`, less `expression_anchor`,
-    `expression_anchor_sigma` and `priors["odds_ratio"]`.
+    `source` and the options are those of `fit_zarr`, less those that choose a model.
     """
     chosen = Options.parse(options)
     with surveyed(source, chosen, sampling=None) as (_, census, _):

@@ -14,9 +14,21 @@ from distributed.diagnostics.plugin import SchedulerPlugin
 
 from scribe_dist.errors import InputError
 
+Sealed = list[Any]
+"""A pickle and its arrays' buffers, which inside one process are never copied."""
 Packed = tuple[str, tuple[int, ...], Any]
 Wire = dict[str, tuple[tuple[int, ...], Packed | None, int, Packed]]
 """Of each array its shape, the rows that are sent if not all, their first column, and values."""
+
+
+def sealed(value: Any) -> Sealed:
+    buffers: list[pickle.PickleBuffer] = []
+    head = pickle.dumps(value, 5, buffer_callback=buffers.append)
+    return [head, *(each.raw().toreadonly() for each in buffers)]
+
+
+def unsealed(value: Sealed) -> Any:
+    return pickle.loads(value[0], buffers=value[1:])
 
 
 def packed(array: np.ndarray) -> Packed:
@@ -33,8 +45,8 @@ def unpacked(array: Packed) -> np.ndarray:
 class Version:
     """One version of the global parameters, and the sum of the summaries taken under it."""
 
-    state: bytes
-    shared: bytes | None
+    state: Sealed
+    shared: Sealed | None
     total: dict[str, np.ndarray] = field(default_factory=dict)
     counted: set[int] = field(default_factory=set)
 
@@ -54,15 +66,13 @@ class Board(SchedulerPlugin):
     def open(self, job: str, owner: str) -> None:
         self.owners[job], self.versions[job] = owner, {}
 
-    def publish(self, job: str, version: int, state: bytes, shared: bytes) -> None:
+    def publish(self, job: str, version: int, state: Sealed, shared: Sealed) -> None:
         """The first to publish a version wins."""
         versions = self.versions.get(job, {})
         versions.setdefault(version, Version(state, shared))
         versions.pop(version - 2, None)
-        if version - 1 in versions:
-            versions[version - 1].shared = None
 
-    def shared(self, job: str, version: int) -> bytes | None:
+    def shared(self, job: str, version: int) -> Sealed | None:
         current = self.versions.get(job, {}).get(version)
         return current.shared if current else None
 
@@ -82,8 +92,10 @@ class Board(SchedulerPlugin):
                 )
                 current.total[name][where] += array
 
-    def collect(self, job: str, version: int) -> tuple[bytes, dict[str, Packed]] | None:
+    def collect(self, job: str, version: int) -> tuple[Sealed, dict[str, Packed]] | None:
+        """Its local steps are over by now."""
         if current := self.versions.get(job, {}).get(version):
+            current.shared = None
             return current.state, {name: packed(each) for name, each in current.total.items()}
         return None
 

@@ -1,6 +1,5 @@
 """Fit any model: local steps on the workers, summed by the scheduler, then a global step."""
 
-import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -10,11 +9,12 @@ import numpy as np
 
 from scribe_dist.anchors.statistics import Statistics
 from scribe_dist.atlas.block import Block
-from scribe_dist.engine.board import Packed, Wire, packed, unpacked
+from scribe_dist.engine.board import Packed, Wire, packed, sealed, unpacked, unsealed
 from scribe_dist.engine.jax_scope import jax_scope
 from scribe_dist.engine.job import Job
 from scribe_dist.engine.population import Population, Portion
 from scribe_dist.engine.workspace import Kept, Workspace
+from scribe_dist.memory import trim
 from scribe_dist.models.contract import Arrays, Cells, Conclusion, Model, Patch, Report, Summary
 from scribe_dist.progress import Progress
 
@@ -77,7 +77,7 @@ class Rounds:
     ) -> Iterator[tuple[slice, Arrays]]:
         """function(shared, cells, their own values from the last fit, if any), part by part."""
         self._version += 1
-        self._job.tell("publish", version=self._version, state=b"", shared=pickle.dumps(shared))
+        self._job.tell("publish", version=self._version, state=[], shared=sealed(shared))
         self._progress.begin(stage, population.n_cells, is_routine=True)
         yield from self._each(_over_cells, function, population, paced=True)
 
@@ -167,9 +167,11 @@ def to_wire(summary: Summary) -> Wire:
     }
 
 
-def _collect(space: Workspace, version: int) -> tuple[bytes, Arrays]:
+def _collect(space: Workspace, version: int) -> tuple[Any, Arrays]:
+    space.forget_shared()
     state, total = space.ask("collect", version)
-    return state, {name: unpacked(each) for name, each in total.items()}
+    trim()
+    return unsealed(state), {name: unpacked(each) for name, each in total.items()}
 
 
 def _over_cells(
@@ -188,22 +190,25 @@ def _over_cells(
 def _global_step(space: Workspace, model: Model, version: int) -> Report:
     state, total = _collect(space, version)
     with jax_scope():
-        state, report = model.global_step(pickle.loads(state), total)
+        state, report = model.global_step(state, total)
         _publish(space, model, version + 1, state, is_last=report.movement <= 1)
     return report
 
 
 def _conclude(space: Workspace, model: Model, version: int) -> Conclusion:
     with jax_scope():
-        return model.conclude(_state(space, version), _collect(space, version - 1)[1])
+        conclusion = model.conclude(_state(space, version), _collect(space, version - 1)[1])
+    trim()
+    return conclusion
 
 
 def _publish(
     space: Workspace, model: Model, version: int, state: Any, is_last: bool = False
 ) -> None:
-    shared = pickle.dumps(None if is_last else model.broadcast(state))
-    space.tell("publish", version=version, state=pickle.dumps(state), shared=shared)
+    trim()
+    shared = sealed(None if is_last else model.broadcast(state))
+    space.tell("publish", version=version, state=sealed(state), shared=shared)
 
 
 def _state(space: Workspace, version: int) -> Any:
-    return pickle.loads(space.ask("collect", version)[0])
+    return _collect(space, version)[0]

@@ -12,6 +12,7 @@ from distributed import Worker, get_worker
 from distributed.utils import sync
 
 from scribe_dist.atlas.block import Block
+from scribe_dist.engine.board import unsealed
 from scribe_dist.engine.cache import ArrayCache
 
 SECONDS_FOR_A_PEER = 20
@@ -97,8 +98,12 @@ class Workspace:
         """The global parameters, fetched once for all of this worker's tasks."""
         with self._lock:
             if self._shared[0] != version:
-                self._shared = version, pickle.loads(self.ask("shared", version))
+                self._shared = version, unsealed(self.ask("shared", version))
             return self._shared[1]
+
+    def forget_shared(self) -> None:
+        with self._lock:
+            self._shared = -1, None
 
 
 _OPEN: dict[tuple[str, str], Workspace] = {}

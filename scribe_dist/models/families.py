@@ -54,8 +54,7 @@ class Family(NamedTuple):
             return 1 / precision_l, log_weight_l
         if self.name == NEG:
             return jnp.exp(2 * EXPONENTIAL_GAMMA[0]), jnp.asarray(EXPONENTIAL_GAMMA[1])
-        variance = POINT_VARIANCE if self.name == SHARED else jnp.exp(2 * hyper_3[1])
-        return jnp.full(1, variance), jnp.zeros(1)
+        return jnp.exp(2 * hyper_3[1:2]), jnp.zeros(1)
 
     def log_hyperprior(self, hyper_3: Array) -> Array:
         """Up to a constant, as a density of the three as they are held."""
@@ -84,7 +83,6 @@ LogEvidence = Callable[[Family, Array, Any], Array]
 """Each gene's log marginal likelihood under these hyperparameters, from what it knows of it."""
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def learn(
     family: Family,
     log_evidence: LogEvidence,
@@ -115,6 +113,30 @@ def learn(
         newton,
         (0, jnp.array(jnp.inf), Learned(hyper_3, jnp.array(1.0))),
     )[2]
+
+
+def learn_normal(
+    family: Family,
+    hyper_3: np.ndarray,
+    gradient_2: np.ndarray,
+    information_22: np.ndarray,
+    rate: float,
+) -> tuple[Learned, float]:
+    """One Newton step for a family of one normal, and the log hyperprior there."""
+    learned, log_hyperprior = _learn_normal(family, hyper_3, gradient_2, information_22, rate)
+    return Learned(*map(np.asarray, learned)), float(log_hyperprior)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _learn_normal(family: Family, hyper_3: Array, *known: Any) -> tuple[Learned, Array]:
+    gradient_2, information_22, rate = known
+
+    def parabolas(_: Family, moved_3: Array, __: None) -> Array:
+        step_2 = (moved_3 - hyper_3)[:2]
+        return step_2 * (gradient_2 - information_22 @ step_2 / 2)
+
+    learned = learn(family, parabolas, hyper_3, None, jnp.ones(2), rate, 1)
+    return learned, family.log_hyperprior(learned.hyper_3)
 
 
 def effective_variance(log_joint_lg: Array, variance_l: Array, precision_g: Array) -> Array:

@@ -35,6 +35,19 @@ class Cavity(NamedTuple):
         gain = 1 / np.maximum(1 + self.bend * prior.variance, LEAST_GAIN)
         return gain * (self.slope - self.bend * prior.mean), gain * self.bend
 
+    def scores(self, prior: Normal, informs_g: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log evidence's gradient and negative Hessian, in the prior's mean and its log sd."""
+        pull_g, stiffness_g = self.pull(prior)
+        informed_g, square_g = prior.variance * stiffness_g, prior.variance * pull_g**2
+        gradient_2 = np.array([pull_g @ informs_g, (square_g - informed_g) @ informs_g])
+        cross, bend = (
+            2 * (informed_g * pull_g) @ informs_g,
+            (informed_g * (4 * square_g - 2 * informed_g)) @ informs_g,
+        )
+        return gradient_2, np.array(
+            [[stiffness_g @ informs_g, cross], [cross, bend - 2 * gradient_2[1]]]
+        )
+
     def mapped(self, offset: Leaf, factor: Leaf) -> "Cavity":
         """As a function of offset + factor x."""
         bend = self.bend / factor**2
@@ -46,11 +59,14 @@ class Cavity(NamedTuple):
         From farther away it would widen a learned prior, and so its own next move, without end.
         """
         move = prior.mean + prior.variance * self.pull(prior)[0] - point
+        if np.abs(move).max() <= radius:
+            return self
         share = 1 / np.maximum(np.abs(move) / radius, 1)
         bend = np.maximum(self.bend, share * self.bend)
-        mean = point + share * move
-        trusted = bend * mean + (mean - prior.mean) / prior.variance
-        return Cavity(np.where(share < 1, trusted, self.slope), bend)
+        gradient = self.slope - self.bend * point
+        trusted = bend * share * move + (point + share * move - prior.mean) / prior.variance
+        trusted = trusted.clip(np.minimum(gradient, 0), np.maximum(gradient, 0))
+        return Cavity(np.where(share < 1, trusted + bend * point, self.slope), bend)
 
     def peaking_within(self, reach: float, point: np.ndarray) -> "Cavity":
         """For a heavy tail, into which a nearly straight site would promise gains without end."""
@@ -92,12 +108,18 @@ class Site(NamedTuple):
         )
 
     def cavity(self, axis: int, prior: Normal) -> Cavity:
-        others = [other for other in range(len(self.slope_dg)) if other != axis]
-        slope_dg, bend_ddg = functools.reduce(
-            lambda site, other: site.blurred(other, prior.variance[other]), others, self
+        """With each other coordinate integrated out under its prior, and dropped."""
+        order = np.roll(np.arange(len(self.slope_dg)), -axis)
+        slope_dg, bend_ddg = (
+            self if axis == 0 else (self.slope_dg[order], self.bend_ddg[np.ix_(order, order)])
         )
-        pulled_g = sum(bend_ddg[axis, other] * prior.mean[other] for other in others)
-        return Cavity(slope_dg[axis] - pulled_g, bend_ddg[axis, axis].copy())
+        for other in order[:0:-1]:
+            mean_g, variance_g, row_eg = prior.mean[other], prior.variance[other], bend_ddg[-1, :-1]
+            variance_g = variance_g / np.maximum(1 + variance_g * bend_ddg[-1, -1], LEAST_GAIN)
+            mean_g = mean_g + variance_g * (slope_dg[-1] - bend_ddg[-1, -1] * mean_g)
+            slope_dg = slope_dg[:-1] - row_eg * mean_g
+            bend_ddg = bend_ddg[:-1, :-1] - variance_g * row_eg * row_eg[:, None]
+        return Cavity(slope_dg[0], bend_ddg[0, 0])
 
     def posterior(self, prior: Normal) -> tuple[np.ndarray, np.ndarray]:
         covariance_ddg = inverse(

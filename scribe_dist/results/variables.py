@@ -31,6 +31,10 @@ VARIABLES = {
     ),
     "total_mrna": (SCALE, "The mRNA of a typical cell of the dataset."),
     "log_phi_mean": ("1", "The centre of the prior of log phi over genes."),
+    "log_phi_sd": (
+        "1",
+        "The scale of that prior: the sd of a Gaussian, or the tau of a horseshoe.",
+    ),
     "loading": ("1", "A parameter's posterior correlation with independent normal factors."),
     "dataset_loading": ("1", "The same of mu_dataset, whose last factor is its own."),
     "scale_sd": (

@@ -53,6 +53,8 @@ if __name__ == "__main__":
     labels = [np.unique(case.obs[key], return_inverse=True)[1] for key in ("lineage", "half")]
     runs = json.loads(FAMILY_SAVED.read_text()) | {"numpyro": numpyro.__version__}
     for name in sys.argv[1:] or FAMILY:
-        runs[name] = sample(LONGER.get(name, 1), case.X.toarray().astype(float), total_mrna, *labels, FAMILY[name])
+        runs[name] = sample(
+            LONGER.get(name, 1), case.X.toarray().astype(float), total_mrna, *labels, FAMILY[name]
+        )
         print(name, runs[name]["divergences"], runs[name]["largest_r_hat"], flush=True)
         FAMILY_SAVED.write_text(json.dumps(runs) + "\n")

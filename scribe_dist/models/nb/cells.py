@@ -12,6 +12,7 @@ from scribe_dist.models.lattice import STENCIL
 from scribe_dist.models.nb import capture
 from scribe_dist.models.nb.likelihood import Gaussian
 from scribe_dist.models.nb.rows import Rows
+from scribe_dist.models.threads import each_of
 
 SCALING_MARGIN = 2.0
 """How much farther the lattice reaches each way, where datasets have totals of their own."""
@@ -53,11 +54,13 @@ def share(
     strata: dict[int, tuple[Stratum, Gaussian]],
 ) -> Shared:
     """`used` has the genes that inform the cells of each panel."""
-    tables = {
-        number: Tables(*stratum.rows.table(q, log_capture_j, used_pg[stratum.panel_p]))
-        for number, (stratum, q) in strata.items()
-        if scale.sigma
-    }
+    pairs = list(strata.values())
+
+    def tables_of(place: int) -> Tables:
+        stratum, q = pairs[place]
+        return Tables(*stratum.rows.table(q, log_capture_j, used_pg[stratum.panel_p]))
+
+    tables = dict(zip(strata, each_of(len(pairs), tables_of), strict=True)) if scale.sigma else {}
     return Shared(scale, log_capture_j, {s: each for s, (each, _) in strata.items()}, tables)
 
 

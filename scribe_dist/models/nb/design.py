@@ -46,6 +46,11 @@ class Design:
         return tuple(self.shapes)[1:]
 
     @property
+    def is_plain(self) -> bool:
+        """One negative binomial for each gene."""
+        return not self.extras and len(self.group_s) == 1
+
+    @property
     def deviations(self) -> Family | None:
         return Family(self.mean_expression, None, WIDE) if self.mean_expression else None
 

@@ -1,14 +1,17 @@
 """What a stratum's cells say of its genes: its likelihood, and a Gaussian site near any posterior."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 from scipy import sparse
 
+from scribe_dist.anchors.statistics import Statistics
+from scribe_dist.models.lattice import STENCIL
 from scribe_dist.models.nb import extras, likelihood, rungs
-from scribe_dist.models.nb.likelihood import Gaussian, Summary
+from scribe_dist.models.nb.likelihood import Gaussian, OnNodes, Summary
 from scribe_dist.models.nb.rows import Rows
 from scribe_dist.models.padding import padded
 from scribe_dist.models.sites import Site, semidefinite, times
@@ -31,27 +34,28 @@ class Evidence:
         log_capture_j: np.ndarray,
     ) -> None:
         """The histogram is the survey's, of the same cells as the round's `rows` and `cells`."""
-        n_genes, entries = rows.n_genes, histogram_gk.tocoo()
-        total_g = np.bincount(entries.row, entries.data * entries.col.astype(float), n_genes)
+        n_genes, band = rows.n_genes, _band(cells_pj)
+        rows_rj, cells_pj, log_capture_j = rows_rj[:, band], cells_pj[:, band], log_capture_j[band]
+        of_genes = Statistics(histogram_gk, np.zeros(0))
+        total_g, present_g = (
+            padded(each.astype(float)) for each in (of_genes.total_counts_g, of_genes.n_cells_g)
+        )
         cells_kj, share_kg = likelihood.factored(cells_pj, padded(measured_pg, "edge"))
-        rungs_ig = padded(rungs.on_nodes(histogram_gk))
+        counts = OnNodes.of(rows_rj[:n_genes].T, total_g)
+        steps = OnNodes.of(padded(rungs.on_nodes(histogram_gk)), total_g - present_g)
         self._extras = rows.extras
         if rows.extras:
-            present_g = np.bincount(entries.row, entries.data, n_genes)
-            by_gene = (
-                _exact(rows_rj[:n_genes], total_g),
-                _exact(rows_rj[n_genes : 2 * n_genes], present_g),
-                cells_kj.T @ share_kg,
+            present = OnNodes.of(rows_rj[n_genes : 2 * n_genes].T, present_g)
+            by_gene = counts.wide(), present.wide(), cells_kj.T @ share_kg
+            weights = extras.Weights(
+                np.stack(by_gene, axis=1), rows_rj[2 * n_genes :].T, steps.wide()
             )
-            weights = extras.Weights(np.stack(by_gene, axis=1), rows_rj[2 * n_genes :].T, rungs_ig)
             n_cells_g = by_gene[2].sum(axis=0).clip(1)
             self._least_gate_g = np.sqrt((n_cells_g - present_g).clip(0) + 1) / (n_cells_g + 10)
             self._known = jax.device_put((log_capture_j, rows.ladder(), weights))
         else:
-            # The counts stay where the scheduler has them: for many strata a copy is gigabytes.
-            of_counts = total_g, jax.device_put(rungs_ig), rows_rj
-            summary = Summary(*of_counts, cells_kj, share_kg, log_capture_j)
-            self._known = summary, _curves(cells_kj, log_capture_j)
+            summary = Summary(total_g, steps, counts, cells_kj, share_kg, log_capture_j)
+            self._known = jax.device_put((summary, _curves(cells_kj, log_capture_j)))
 
     def log_likelihood(self, q: Gaussian, is_coarse: bool = False) -> np.ndarray:
         """Averaged over `q`, and less the terms that hold no parameter of a gene."""
@@ -97,19 +101,20 @@ def _proper(bend_ddg: np.ndarray, slack_g: np.ndarray) -> np.ndarray:
     return bend_ddg
 
 
-def _exact(weights_gj: np.ndarray, total_g: np.ndarray) -> np.ndarray:
-    """The basis sums to 1, so this removes the rounding of float32 sums from each gene's total."""
-    return weights_gj.T * (total_g / weights_gj.sum(axis=1).clip(0.5))
+def _band(cells_pj: np.ndarray) -> slice:
+    """The nodes that have cells, as a multiple of `STENCIL` so that few shapes are compiled."""
+    first, last = np.flatnonzero(cells_pj.any(axis=0))[[0, -1]]
+    width = STENCIL * ((last - first) // STENCIL + 1)
+    first = min(first, cells_pj.shape[1] - width)
+    return slice(first, first + width)
 
 
 @functools.partial(jax.jit, static_argnums=3)
 def _value(q: Gaussian, summary: Summary, curves: Array, is_coarse: bool) -> Array:
-    summary = summary._replace(counts_jg=_exact(summary.counts_jg, summary.total_g))
     rule = likelihood.COARSE if is_coarse else likelihood.FINE
     return likelihood.expected_log_likelihood(q, summary, curves, rule)
 
 
 @jax.jit
 def _derivatives(q: Gaussian, summary: Summary, curves: Array) -> tuple[Array, Array]:
-    summary = summary._replace(counts_jg=_exact(summary.counts_jg, summary.total_g))
     return likelihood.expected_derivatives(q, summary, curves)

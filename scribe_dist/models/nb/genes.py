@@ -5,12 +5,13 @@ from the sites, and moves each gene toward the posterior that they then give.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import optax
 
+from scribe_dist.memory import trim
 from scribe_dist.models.families import GAUSSIAN, SHARED, Learned
 from scribe_dist.models.nb import deviations, extras, levels, shapes, shifts
 from scribe_dist.models.nb.design import ODDS_LOCATION, Design
@@ -18,9 +19,11 @@ from scribe_dist.models.nb.evidence import Evidence
 from scribe_dist.models.nb.joint import Anchors, Joint
 from scribe_dist.models.nb.likelihood import Gaussian
 from scribe_dist.models.nb.trust import RADIUS, TrustRegion, share_within_radius
+from scribe_dist.models.threads import each_of
 from scribe_dist.models.sites import Cavity, Normal, Site
 
 FLAT_VARIANCE = 1e6
+MANY_STRATA = 30
 RATE = optax.linear_schedule(1.0, 0.2, 60, 20)
 """Of the priors' steps. Full ones settle nearly every fit; shorter ones end the rare oscillation."""
 
@@ -59,7 +62,7 @@ class Belief(NamedTuple):
 class Optimum(NamedTuple):
     belief: Belief
     joints: list[Joint]
-    warps: list[shapes.Warp | None]
+    warps: Sequence[shapes.Warp | None]
     """Of each group's φ."""
     step: shifts.Step
     """The next one, which is not taken."""
@@ -70,6 +73,7 @@ class Optimum(NamedTuple):
 
 
 def optimize(problem: Problem, belief: Belief, tolerance: float, most_iterations: int) -> Optimum:
+    """It uses up `belief`."""
     regions = [TrustRegion(problem.design, q) for q in belief.q]
     rates_i = np.asarray(RATE(np.arange(most_iterations)))
     for count in itertools.count(1):
@@ -78,22 +82,22 @@ def optimize(problem: Problem, belief: Belief, tolerance: float, most_iterations
             return optimum._replace(iterations=count)
         belief = shifted(problem, optimum.belief, optimum.step)
         del optimum  # its sites are as large as the next ones
+        if len(regions) > MANY_STRATA:
+            trim()
     raise AssertionError
 
 
 def shifted(problem: Problem, belief: Belief, step: shifts.Step) -> Belief:
-    design, groups = problem.design, []
+    """It uses up `belief`."""
+    design = problem.design
     mean_k = np.bincount(design.group_s, problem.share_s * step.shift_s)
-    for (point_dg, prior, (odds, *others)), mean in zip(belief.groups, mean_k, strict=True):
-        move_d1 = mean * design.group_shift_d[:, None]
-        odds = odds._replace(hyper_3=odds.hyper_3 - [mean, 0, 0])
-        groups.append(
-            Group(point_dg + move_d1, prior._replace(mean=prior.mean + move_d1), [odds, *others])
-        )
+    for (point_dg, prior, learned), mean in zip(belief.groups, mean_k, strict=True):
+        point_dg += mean * design.group_shift_d[:, None]
+        prior.mean[...] += mean * design.group_shift_d[:, None]
+        learned[0] = learned[0]._replace(hyper_3=learned[0].hyper_3 - [mean, 0, 0])
     location_k = belief.levels.location_k + mean_k * design.group_shift_d[0]
     return belief._replace(
         shift_s=belief.shift_s + step.shift_s,
-        groups=groups,
         levels=belief.levels._replace(location_k=location_k),
         totals=shifts.moved(design.totals, belief.totals, step),
     )
@@ -101,49 +105,61 @@ def shifted(problem: Problem, belief: Belief, step: shifts.Step) -> Belief:
 
 def elbo(problem: Problem, optimum: Optimum) -> float:
     belief = optimum.belief
-    total_g = sum(
-        each.log_likelihood(q) for each, q in zip(problem.evidence, belief.q, strict=True)
-    )
-    for joint, group in zip(optimum.joints, belief.groups, strict=True):
-        total_g -= joint.divergence(joint.posterior(group.prior), group.prior)
+
+    def of_group(k: int) -> float:
+        joint, prior, members = optimum.joints[k], belief.groups[k].prior, problem.design.members[k]
+        total_g = sum(problem.evidence[s].log_likelihood(belief.q[s]) for s in members)
+        return (total_g - joint.divergence(joint.posterior(prior), prior)) @ problem.informs_g
+
     of_cells = shifts.log_gain(problem.design, problem.cells, belief.shift_s, belief.totals)
-    return float(total_g @ problem.informs_g) + optimum.log_gain + of_cells
+    return sum(each_of(len(belief.groups), of_group)) + optimum.log_gain + of_cells
 
 
 def _iterate(problem: Problem, belief: Belief, regions: list[TrustRegion], rate: float) -> Optimum:
-    design, informs_g, log_gain = problem.design, problem.informs_g, 0.0
-    groups, warps = map(
-        list, zip(*(_warped(problem, belief, k) for k in range(len(belief.groups))), strict=True)
-    )
-    belief = belief._replace(q=list(belief.q), groups=groups)
-    sites = [list(_sites(problem, belief, k, warp)) for k, warp in enumerate(warps)]
+    """It writes into the lists of `belief`, so that each old table is freed as it is replaced."""
+    design, informs_g, n_groups = problem.design, problem.informs_g, len(belief.groups)
+
+    def sites_of(k: int) -> tuple[shapes.Warp | None, list[Site]]:
+        belief.groups[k], warp = _warped(problem, belief, k)
+        return warp, list(_sites(problem, belief, k, warp))
+
+    warps, sites = zip(*each_of(n_groups, sites_of), strict=True)
+    log_gain = 0.0
     if design.deviations and belief.deviations:
         each_group = (_on_deviations(problem, belief, k, each) for k, each in enumerate(sites))
         found = deviations.update(design.deviations, belief.deviations, each_group, informs_g, rate)
         belief, log_gain = belief._replace(deviations=found[0]), found[1]
-    joints = [
-        Joint(design, each, belief.deviations and belief.deviations.variance_g, anchors)
-        for each, anchors in zip(sites, problem.anchors, strict=True)
-    ]
+
     # Anchored genes do not follow the levels' prior, but they inform it. Learned from the rare
     # genes alone, which are chosen by their counts, its sd would collapse.
-    cavity = Cavity(*np.empty((2, len(joints), len(informs_g))))
-    for k, (joint, group) in enumerate(zip(joints, groups, strict=True)):
-        cavity.slope[k], cavity.bend[k] = _trusted_cavity(joint.counts, group, 0)
-    learned_levels, level_prior, gain = levels.update(belief.levels, cavity, informs_g, rate)
-    belief, log_gain = belief._replace(levels=learned_levels), log_gain + gain
+    cavity = Cavity(*np.empty((2, n_groups, len(informs_g))))
 
-    of_genes, distance_sg = [], np.empty((len(belief.q), len(informs_g)), np.float32)
-    for k, (joint, members) in enumerate(zip(joints, design.members, strict=True)):
+    def joint_of(k: int) -> Joint:
+        joint = Joint(
+            design, sites[k], belief.deviations and belief.deviations.variance_g, problem.anchors[k]
+        )
+        cavity.slope[k], cavity.bend[k] = _trusted_cavity(joint.counts, belief.groups[k], 0)
+        return joint
+
+    joints = list(each_of(n_groups, joint_of))
+    learned_levels, level_prior, gain = levels.update(belief.levels, cavity, informs_g, rate)
+    distance_sg = np.empty((len(belief.q), len(informs_g)), np.float32)
+
+    def solve(k: int) -> tuple[float, tuple[np.ndarray, np.ndarray]]:
+        joint, members = joints[k], design.members[k]
         level, step_g = (
             Normal(level_prior.mean[k], level_prior.variance[k]),
             regions[members[0]].size_g,
         )
-        group, gain = _with_priors(problem, k, groups[k], joint, level, warps[k], rate, step_g)
-        posterior, log_gain = joint.posterior(group.prior), log_gain + gain
+        group, gain = _with_priors(
+            problem, k, belief.groups[k], joint, level, warps[k], rate, step_g
+        )
+        posterior = joint.posterior(group.prior)
         move_dg = posterior.mean_dg - group.point_dg
         move_dg[1] *= warps[k] is None  # a warp's point stays where its tangent is
-        groups[k] = group._replace(point_dg=group.point_dg + share_within_radius(move_dg) * move_dg)
+        belief.groups[k] = group._replace(
+            point_dg=group.point_dg + share_within_radius(move_dg) * move_dg
+        )
         for s, target in zip(members, joint.of_strata(posterior), strict=True):
             variance_dg = np.einsum("iig->ig", posterior.covariance_ddg).copy()
             variance_dg[:2] = own_variances(design, group, target)
@@ -153,20 +169,20 @@ def _iterate(problem: Problem, belief: Belief, regions: list[TrustRegion], rate:
             belief.q[s], distance_sg[s] = regions[s].move(belief.q[s], target, variance_dg)
         share_s, odds_pull = problem.share_s[members], group.learned[0].hyper_3[0] - ODDS_LOCATION
         gradient_s, information_ss = joint.on_shifts(posterior, share_s, informs_g)
-        of_genes.append(
-            (gradient_s + odds_pull * share_s, information_ss + np.outer(share_s, share_s))
-        )
+        return gain, (gradient_s + odds_pull * share_s, information_ss + np.outer(share_s, share_s))
 
+    gains, of_genes = zip(*each_of(n_groups, solve), strict=True)
     step = shifts.newton(design, problem.cells, belief.shift_s, belief.totals, of_genes, rate)
     distance = np.max(
         [np.quantile(distance_sg, 1 - stragglers(design), method="higher"), step.distance]
     )
+    belief, log_gain = belief._replace(levels=learned_levels), log_gain + gain + sum(gains)
     return Optimum(belief, joints, warps, step, log_gain, float(distance), 0)
 
 
 def stragglers(design: Design) -> float:
     """The share of the genes that a fit need not wait for: those between two modes, or on a ridge."""
-    return 0.005 if design.extras else 1e-4 * (len(design.group_s) > 1)
+    return 0.005 if design.extras else 1e-3 * (len(design.group_s) > 1)
 
 
 def own_variances(design: Design, group: Group, q: Gaussian) -> np.ndarray:

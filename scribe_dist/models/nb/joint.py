@@ -107,7 +107,9 @@ class Joint:
         """The derivative of the posterior's mean in each stratum's deviation, but for its sign."""
         return self._responses(posterior, np.eye(len(posterior.mean_dg))[0])[1][: len(self.strata)]
 
-    def _responses(self, posterior: Posterior, direction_d: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _responses(
+        self, posterior: Posterior, direction_d: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         matrix_dd = self._design.to_stratum
         coupling_fdg = np.array([matrix_dd.T @ each.along(direction_d) for each in self._factors])
         return coupling_fdg, np.einsum("ijg,fjg->fig", posterior.covariance_ddg, coupling_fdg)

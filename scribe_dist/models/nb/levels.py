@@ -33,9 +33,11 @@ class Levels(NamedTuple):
         known_kg = level_kg[:, informs_g > 0]
         return cls(known_kg.mean(axis=1), np.log(known_kg.std() + 0.2), LOG_TIE_PRIOR, variance_kg)
 
-    def alone(self, group: int) -> Normal:
-        """A group's prior if no other had counts."""
-        return Normal(self.location_k[group], np.exp(2 * self.log_spread) + self.variance_kg[group])
+    def first_prior(self, level_g: np.ndarray) -> Normal:
+        """Of a group that starts at these levels."""
+        if len(self.location_k) > 1:
+            return Normal(level_g, self.variance_kg[0])
+        return Normal(self.location_k[0], np.exp(2 * self.log_spread))
 
 
 def update(
@@ -55,8 +57,12 @@ def update(
     location_k, pull_g = location_k + step_k, pull_kg.sum(axis=0)
 
     prior_bend = (spread / SPREAD_PRIOR_SD) ** 2
-    score, information = _scale_score(Cavity(pull_g, stiffness_g), Normal(0, spread**2), informs_g)
-    log_spread += rate * _clipped((score + 1 - prior_bend) / (information + max(2 * prior_bend, 1)))
+    (_, score), (_, (_, information)) = Cavity(pull_g, stiffness_g).scores(
+        Normal(0, spread**2), informs_g
+    )
+    log_spread += rate * _clipped(
+        (score + 1 - prior_bend) / (abs(information) + max(2 * prior_bend, 1))
+    )
     precision_g = np.exp(-2 * log_spread) + stiffness_g
     others_kg = 1 / (np.exp(-2 * log_spread) + (stiffness_g - stiffness_kg))
     prior = Normal(location_k[:, None] + others_kg * (pull_g - pull_kg), others_kg + variance_kg)
@@ -91,13 +97,6 @@ def _overcount(
 ) -> np.ndarray:
     moved_kg = pull_g / precision_g - others_kg * (pull_g - pull_kg)
     return ((np.log(precision_g * others_kg) + moved_kg**2 / others_kg).sum(axis=0) - own_g) / 2
-
-
-def _scale_score(cavity: Cavity, prior: Normal, informs_g: np.ndarray) -> tuple[float, float]:
-    """The gradient and Fisher information of the evidence, in the log of the prior's sd."""
-    pull_g, stiffness_g = cavity.pull(prior)
-    informed_g = prior.variance * stiffness_g
-    return (prior.variance * pull_g**2 - informed_g) @ informs_g, 2 * informed_g**2 @ informs_g
 
 
 def _clipped(step: float) -> float:

@@ -38,12 +38,27 @@ class Gaussian(NamedTuple):
     covariance_22g: Leaf
 
 
+class OnNodes(NamedTuple):
+    """Weights on nodes, in float32 as the kernels summed them, with each gene's total exact."""
+
+    rounded_jg: Leaf
+    factor_g: Leaf
+
+    @classmethod
+    def of(cls, weights_jg: np.ndarray, total_g: np.ndarray) -> "OnNodes":
+        rounded_jg = weights_jg.astype(np.float32, "C")
+        return cls(rounded_jg, total_g / rounded_jg.sum(axis=0, dtype=float).clip(0.5))
+
+    def wide(self) -> np.ndarray:
+        return self.rounded_jg * self.factor_g
+
+
 class Summary(NamedTuple):
     total_g: Leaf
     """Σ_c u_gc."""
-    rungs_ig: Leaf
+    rungs: OnNodes
     """Σ_c Σ_{0<k<u_gc} B_i(log k): the count histogram, on the rungs' nodes."""
-    counts_jg: Leaf
+    counts: OnNodes
     """Σ_c u_gc B_j(log ν_c)."""
     cells_kj: Leaf
     share_kg: Leaf
@@ -77,16 +92,20 @@ def expected_log_likelihood(
     """Each gene's terms, averaged over its posterior."""
     log_r_qg, log_phi_qg = _quadrature_points(q, rule)
 
-    def softplus_sum(weight_jg: Array, log_node_j: Array, point_qg: Array) -> Array:
+    def softplus_sum(weights: OnNodes, log_node_j: Array, point_qg: Array) -> Array:
         inverse_qg = jnp.exp(-point_qg)
-        ratios_jg = [jnp.exp(log_node_j)[:, None] * inverse_g for inverse_g in inverse_qg]
-        mean_jg = sum(w * jnp.log1p(x) for w, x in zip(rule.weights, ratios_jg, strict=True))
-        return (weight_jg * mean_jg).sum(axis=0)
+
+        def add_node(total_g: Array, node: tuple[Array, Array]) -> tuple[Array, None]:
+            terms = zip(rule.weights, inverse_qg, strict=True)
+            return total_g + node[0] * sum(w * jnp.log1p(node[1] * x) for w, x in terms), None
+
+        nodes = weights.rounded_jg, jnp.exp(log_node_j)
+        return weights.factor_g * jax.lax.scan(add_node, jnp.zeros_like(point_qg[0]), nodes)[0]
 
     return (
         summary.total_g * q.mean_dg[0]
-        + softplus_sum(summary.rungs_ig, _log_rung_i(summary), log_r_qg)
-        - softplus_sum(summary.counts_jg, summary.log_capture_j, log_phi_qg)
+        + softplus_sum(summary.rungs, _log_rung_i(summary), log_r_qg)
+        - softplus_sum(summary.counts, summary.log_capture_j, log_phi_qg)
         - _expected_exposure(q, curves[:1], summary.share_kg, rule)[0]
     )
 
@@ -94,8 +113,8 @@ def expected_log_likelihood(
 def expected_derivatives(q: Gaussian, summary: Summary, curves: Array) -> tuple[Array, Array]:
     """The gradient and the negative Hessian in (log μ, log φ), averaged over the posterior."""
     log_r_qg, log_phi_qg = _quadrature_points(q, FINE)
-    rung_slope, rung_bend = _softplus_derivatives(summary.rungs_ig, _log_rung_i(summary), log_r_qg)
-    slope, bend = _softplus_derivatives(summary.counts_jg, summary.log_capture_j, log_phi_qg)
+    rung_slope, rung_bend = _softplus_derivatives(summary.rungs, _log_rung_i(summary), log_r_qg)
+    slope, bend = _softplus_derivatives(summary.counts, summary.log_capture_j, log_phi_qg)
     exposure, exposure_slope, exposure_bend = _expected_exposure(q, curves, summary.share_kg, FINE)
     gradient_2g = jnp.stack(
         [summary.total_g + rung_slope - exposure, rung_slope - slope - exposure_slope]
@@ -119,7 +138,7 @@ def expected_terms(q: Gaussian, log_capture_j: Array) -> tuple[Array, Array]:
 
 
 def _log_rung_i(summary: Summary) -> Array:
-    return jnp.log(rungs.NODES[: len(summary.rungs_ig)])
+    return jnp.log(rungs.NODES[: len(summary.rungs.rounded_jg)])
 
 
 def _mean_mu(q: Gaussian) -> Array:
@@ -152,7 +171,7 @@ def _expected_exposure(q: Gaussian, curves: Array, share_kg: Array, rule: Rule) 
     return _mean_mu(q) * (rule.weights[:, None] * values).sum(axis=1)
 
 
-def _softplus_derivatives(weight_jg: Array, log_node_j: Array, point_qg: Array) -> Array:
+def _softplus_derivatives(weights: OnNodes, log_node_j: Array, point_qg: Array) -> Array:
     """The first two derivatives of Σ_j weight_j s(node_j / e^z) in z, averaged over the points."""
     exp_qg = jnp.exp(point_qg)
 
@@ -163,4 +182,5 @@ def _softplus_derivatives(weight_jg: Array, log_node_j: Array, point_qg: Array) 
         bend_g = sum(w * share * (1 - share) for w, share in shares)
         return totals_2g + weight_g * jnp.stack([slope_g, bend_g]), None
 
-    return jax.lax.scan(add_node, jnp.zeros_like(exp_qg[:2]), (weight_jg, jnp.exp(log_node_j)))[0]
+    nodes = weights.rounded_jg, jnp.exp(log_node_j)
+    return weights.factor_g * jax.lax.scan(add_node, jnp.zeros_like(exp_qg[:2]), nodes)[0]

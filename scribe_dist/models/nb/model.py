@@ -1,6 +1,7 @@
 """The anchored count models, as the functions that the engine calls."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -21,14 +22,15 @@ from scribe_dist.models.nb.likelihood import Gaussian
 from scribe_dist.models.nb.rows import Rows
 from scribe_dist.models.padding import padded
 from scribe_dist.models.quantiles import widened
+from scribe_dist.models.threads import each_of
 
 LEAST_ANCHORED_COUNTS = 10
 SETTLED_SD, SETTLED_CHANGE, SETTLED_SHARE = 0.05, 0.001, 0.99
 SLOWEST_ALLOWANCE = 5
 """Of the other genes none may move more than this many times as far: they are the most abundant."""
-STEP, EXTRA_STEP = (0.005, 200), (0.02, 40)
+STEP, LOOSER_STEP = (0.005, 200), (0.02, 40)
 """How near its optimum, in posterior sd, a global step brings the genes; and its most iterations."""
-FINAL_STEP, EXTRA_FINAL_STEP = (2e-5, 60), (0.005, 15)
+FINAL_STEP, LOOSER_FINAL_STEP = (2e-5, 60), (0.005, 15)
 """And the last one. Rounding changes the path to the optimum, and must not show in the result."""
 
 
@@ -126,9 +128,12 @@ class NegativeBinomial:
         design, offered = self.design, state.offered
         problem = self._problem(state.counted, offered, summary)
         belief = _wide(state.belief._replace(q=offered.q, shift_s=0 * offered.log_ratio_s))
-        optimum = genes.optimize(problem, belief, *(EXTRA_STEP if design.extras else STEP))
+        optimum = genes.optimize(problem, belief, *(STEP if design.is_plain else LOOSER_STEP))
         elbo = genes.elbo(problem, optimum) + summary["elbo"] - state.counted.log_factorials
-        belief = genes.shifted(problem, optimum.belief, optimum.step)
+        belief, distance = genes.shifted(problem, optimum.belief, optimum.step), optimum.distance
+        variance_s, is_free = np.diag(optimum.step.covariance), problem.cells.precision_s.any()
+        informs_g, count = problem.informs_g, optimum.iterations
+        del problem, optimum  # with many strata they hold gigabytes
 
         q, trails, moved = list(belief.q), [], []
         for group, members, trail in zip(belief.groups, design.members, state.trails, strict=True):
@@ -137,12 +142,10 @@ class NegativeBinomial:
             )
             given_s2g = np.array([offered.q[s].mean_dg[:2] for s in members])
             variance_s2g = np.array([genes.own_variances(design, group, q[s]) for s in members])
-            variance_s2g += np.diag(optimum.step.covariance)[members, None, None]
-            weight_s2g = problem.informs_g / np.maximum(
-                SETTLED_SD * np.sqrt(variance_s2g), SETTLED_CHANGE
-            )
+            variance_s2g += variance_s[members, None, None]
+            weight_s2g = informs_g / np.maximum(SETTLED_SD * np.sqrt(variance_s2g), SETTLED_CHANGE)
             moved_sg = (weight_s2g * np.abs(found_sdg[:, :2] - given_s2g)).max(axis=1)
-            moved.append(moved_sg[:, problem.informs_g > 0])
+            moved.append(moved_sg[:, informs_g > 0].astype(np.float32))
             trail, found_sdg[:, :2] = extrapolate(
                 trail, given_s2g, found_sdg[:, :2].copy(), weight_s2g
             )
@@ -152,13 +155,9 @@ class NegativeBinomial:
         shares = [SETTLED_SHARE, 1 - genes.stragglers(design)]
         most, slowest = np.quantile(np.concatenate(moved), shares, method="higher")
         # With fixed capture the summary never changes, so one global step is the whole fit.
-        between_rounds = (
-            [most, slowest / SLOWEST_ALLOWANCE] if problem.cells.precision_s.any() else []
-        )
-        movement = np.max([*between_rounds, optimum.distance / SETTLED_SD])
-        print(
-            "step", optimum.iterations, optimum.distance, most, slowest, elbo, flush=True
-        ) if DEBUG else 0
+        between_rounds = [most, slowest / SLOWEST_ALLOWANCE] if is_free else []
+        movement = np.max([*between_rounds, distance / SETTLED_SD])
+        print("step", count, distance, most, slowest, elbo, flush=True) if DEBUG else 0
         next_offered = Offered(_compact(q), shifts.log_ratios(design, belief.totals))
         state = State(state.counted, _compact(belief), next_offered, trails, offered)
         return state, Report(float(elbo), float(movement))
@@ -168,7 +167,7 @@ class NegativeBinomial:
         assert offered is not None
         problem = self._problem(counted, offered, summary)
         optimum = genes.optimize(
-            problem, _wide(state.belief), *(EXTRA_FINAL_STEP if design.extras else FINAL_STEP)
+            problem, _wide(state.belief), *(FINAL_STEP if design.is_plain else LOOSER_FINAL_STEP)
         )
         print("final", optimum.iterations, optimum.distance, flush=True) if DEBUG else 0
         variables: Arrays = {}
@@ -181,10 +180,10 @@ class NegativeBinomial:
                     variables[name] = np.empty((n_places, *values.shape), values.dtype)
                 variables[name][place] = values
 
-        for k, members in enumerate(design.members):
-            described = posterior.describe(problem, optimum, k)
+        describe = partial(posterior.describe, problem, optimum)
+        for k, described in enumerate(each_of(len(design.members), describe)):
             put(described.genes, k, len(design.members))
-            for s, found in zip(members, described.strata, strict=False):
+            for s, found in zip(design.members[k], described.strata, strict=False):
                 put(found, s, len(design.group_s))
             priors.append(described.phi_prior_3)
             scale_sd_k.append(described.scale_sd)
@@ -227,17 +226,20 @@ class NegativeBinomial:
         return Anchors(padded(np.log(anchor_g)), padded(precision_g))
 
     def _problem(self, counted: Counted, offered: Offered, summary: Arrays) -> genes.Problem:
-        evidence = [
-            Evidence(
-                stratum.rows,
+        def evidence_of(s: int) -> Evidence:
+            (rows, panel_p, _), of_cells = (
+                counted.strata[s],
+                (summary[f"rows {s}"], summary[f"cells {s}"]),
+            )
+            return Evidence(
+                rows,
                 counted.histograms[s],
-                summary[f"rows {s}"],
-                summary[f"cells {s}"],
-                counted.measured_pg[stratum.panel_p],
+                *of_cells,
+                counted.measured_pg[panel_p],
                 self.log_capture_j,
             )
-            for s, stratum in enumerate(counted.strata)
-        ]
+
+        evidence = list(each_of(len(counted.strata), evidence_of))
         n_free_s, sum_s = np.array([summary[f"free {s}"] for s in range(len(evidence))]).T
         offset_s = sum_s / np.maximum(n_free_s, 1)
         cells = shifts.Cells(

@@ -78,7 +78,9 @@ def _score(t: np.ndarray) -> np.ndarray:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _under_mixture(family: Family, hyper_3: Array, evidence_kg: Array, centre_g: Array, sd_g: Array) -> Array:
+def _under_mixture(
+    family: Family, hyper_3: Array, evidence_kg: Array, centre_g: Array, sd_g: Array
+) -> Array:
     """The prior is integrated over each step of the grid, since it has a spike. Past the grid's
     top the counts are Poisson, and the evidence level."""
     variance_l, log_weight_l = family.variances(hyper_3)

@@ -77,16 +77,16 @@ class Layer(NamedTuple):
         step_g: np.ndarray,
     ) -> tuple[Learned, Normal, float]:
         """Also what the family adds to the ELBO under the normal that stands for it."""
+        if self.is_normal:
+            scores = self.cavity.scores(self._normal(hyper_3), informs_g)
+            learned, log_hyperprior = families.learn_normal(self.family, hyper_3, *scores, rate)
+            return learned, self._normal(learned.hyper_3), log_hyperprior
         cavity, warp = self._tempered(), self.warp or Warp()
         if self.warp:
             found = _update_bank(self.family, hyper_3, warp[:2], cavity, informs_g, rate)
         else:
             found = _update_scales(self.family, hyper_3, cavity, informs_g, rate)
         learned, log_hyperprior, (log_z_g, mean_g, variance_g) = jax.device_get(found)
-        if self.is_normal:
-            is_point = self.family.name == SHARED
-            variance = families.POINT_VARIANCE if is_point else np.exp(2 * learned.hyper_3[1])
-            return learned, Normal(learned.hyper_3[0], variance), float(log_hyperprior)
         # A wider normal would let the other coordinates count on this one to go far below 0.
         least_g = 1 / (mean_g**2 + variance_g) / 2
         if self.warp is None:  # and the sites are proper only under about the variance before
@@ -112,11 +112,13 @@ class Layer(NamedTuple):
         t_3g = np.asarray(_bank_quantiles(self.family, learned, self.warp[:2], self._tempered()))
         return np.sort((np.log(np.expm1(t_3g)) - self.warp.origin) * self.warp.sign, axis=0)
 
+    def _normal(self, hyper_3: np.ndarray) -> Normal:
+        is_point = self.family.name == SHARED
+        return Normal(hyper_3[0], families.POINT_VARIANCE if is_point else np.exp(2 * hyper_3[1]))
+
     def _tempered(self) -> Cavity:
         if self.warp is None:
-            return (
-                self.cavity if self.is_normal else self.cavity.peaking_within(REACH, self.point_g)
-            )
+            return self.cavity.peaking_within(REACH, self.point_g)
         cavity = self.cavity.mapped(self.warp.offset, self.warp.factor)
         point_g = self.warp.offset + self.warp.factor * self.point_g
         gradient_g = cavity.slope - cavity.bend * point_g

@@ -5,6 +5,7 @@ So the shifts s are solved for together, from the cells' priors and from what ti
 """
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -55,7 +56,7 @@ def newton(
     cells: Cells,
     shift_s: np.ndarray,
     totals: Totals,
-    of_genes: list[tuple[np.ndarray, np.ndarray]],
+    of_genes: Sequence[tuple[np.ndarray, np.ndarray]],
     rate: float,
 ) -> Step:
     """`of_genes` has each group's gradient and information, in the shifts of its strata."""

@@ -43,8 +43,8 @@ def by_moments(design: Design, scale: Scale, statistics: Statistics, share_s: np
     odds, *extras = design.shapes.values()
     hypers = [odds.start(centre, 1), *(each.start(EXTRA_LOCATION, EXTRA_SCALE) for each in extras)]
     groups = []
-    for k, point_dg in enumerate(points):
-        normals = [levels.alone(k), (centre, POINT_VARIANCE if is_shared else 1)]
+    for point_dg in points:
+        normals = [levels.first_prior(point_dg[0]), (centre, POINT_VARIANCE if is_shared else 1)]
         normals += [(EXTRA, EXTRA)] * len(extras)
         prior = Normal(
             *(
