@@ -12,7 +12,7 @@ import zarr
 import scribe_dist
 from benchmarks import family, programs
 from benchmarks.atlases import CAPTURE_FOR_NONZEROS, in_every_layout, simulated, tiny
-from benchmarks.measure import fit, median_runs, print_table, run, timed_inside
+from benchmarks.measure import fit, median_runs, print_table, timed_inside
 
 ROOT = Path(__file__).resolve().parent.parent
 PBMC = ROOT.parent / "shared" / "data" / "real" / "pbmc_facs.h5ad"

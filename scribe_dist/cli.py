@@ -97,7 +97,7 @@ def _simulate(priors: dict[str, Any], **options: Any) -> Path:
         "overwrite",
     }:
         raise InputError(
-            "--n-programs draws from another model, without types, datasets, capture or their priors."
+            "--n-programs draws from another model, without types, datasets, capture or priors."
         )
     return scribe_dist.simulate_programs(**options)
 

@@ -133,18 +133,14 @@ def test_the_models_options_reach_a_simulation_and_a_fit(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     flags = (
         "--zero-inflation --overdispersion bnb --overdispersion-prior neg --zero-inflation-prior "
-        "horseshoe --mean-expression neg --capture-scaling-prior gaussian --parameterization canonical"
+        "horseshoe --mean-expression neg --capture-scaling-prior gaussian "
+        "--parameterization canonical"
     )
-    assert (
-        main(
-            f"simulate a.zarr --n-cells 600 --n-genes 400 --n-types 2 --n-datasets 2 {flags}".split()
-        )
-        == 0
-    )
-    assert (
-        main(f"fit a.zarr --group-key cell_type --dataset-key dataset --out b.zarr {flags}".split())
-        == 0
-    )
+    for command in [
+        "simulate a.zarr --n-cells 600 --n-genes 400 --n-types 2 --n-datasets 2",
+        "fit a.zarr --group-key cell_type --dataset-key dataset --out b.zarr",
+    ]:
+        assert main(f"{command} {flags}".split()) == 0
     result = scribe_dist.load("b.zarr")
     assert result.attrs["converged"]
     assert dict(result.genes.mu_dataset.sizes) == {"group": 2, "dataset": 2, "gene": 400}

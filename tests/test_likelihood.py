@@ -1,22 +1,21 @@
 """The model's arithmetic on summaries, against dense float64 formulas."""
 
 import anndata
-import jax
 import numpy as np
 import pytest
 from scipy import sparse, special, stats
 
 import scribe_dist
 from scribe_dist.anchors.scale import Scale
+from scribe_dist.models import lattice
 from scribe_dist.models.nb import cells as local
 from scribe_dist.models.nb import likelihood, rungs
 from scribe_dist.models.nb.design import Design
 from scribe_dist.models.nb.evidence import Evidence
-from scribe_dist.models.nb.rows import Rows
-from scribe_dist.models import lattice
-from scribe_dist.models.padding import padded
 from scribe_dist.models.nb.likelihood import Gaussian, OnNodes, Summary
 from scribe_dist.models.nb.model import NegativeBinomial
+from scribe_dist.models.nb.rows import Rows
+from scribe_dist.models.padding import padded
 from tests.steps import added, cells_of, statistics_of
 
 pytestmark = pytest.mark.usefixtures("float64")

@@ -1,4 +1,4 @@
-"""The posterior against NUTS on the dense model; the scripts in reference/ made the saved output."""
+"""The posterior against NUTS on the dense model; scripts in reference/ made the saved output."""
 
 import json
 

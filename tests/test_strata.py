@@ -13,7 +13,7 @@ from scribe_dist import InputError
 from scribe_dist.engine import scan
 from scribe_dist.results import crossed
 from tests.family import fit_human
-from tests.helpers import assert_same_fit, distance_in_sd, log_sd, named
+from tests.helpers import distance_in_sd, log_sd, named
 
 BOTH = {"group_key": "cell_type", "dataset_key": "donor"}
 
@@ -125,7 +125,8 @@ def test_only_the_pairs_that_occur_are_held_and_stored(nested, tmp_path, monkeyp
     assert means.sel(group="type0", dataset="c").isnull().all()
     np.testing.assert_array_equal(nested.datasets.total_mrna, 200_000)
     nested.save(path := tmp_path / "fit.zarr")
-    assert len(chunks := list(path.glob("genes/mu_dataset/c/*/*/*"))) == 8
+    chunks = list(path.glob("genes/mu_dataset/c/*/*/*"))
+    assert len(chunks) == 8
     tree = xr.open_datatree(path, engine="zarr", consolidated=False)
     np.testing.assert_array_equal(tree["genes"].mu_dataset, means)
     loaded = scribe_dist.load(path)
@@ -175,7 +176,7 @@ def test_new_cells_of_an_unknown_dataset_or_group(adata, nested):
     assert "50 cells, such as those of 'z'" in found.attrs["notes"][-1]
     np.testing.assert_array_equal(found.cells.capture, average.cells.capture)
     adata.obs["cell_type"] = "typ0"
-    with pytest.raises(InputError, match="not in the fit. Did you mean 'type0'"):
+    with pytest.raises(InputError, match=r"not in the fit. Did you mean 'type0'"):
         nested.transform(adata, progress=False)
 
 
@@ -210,5 +211,5 @@ def test_a_wrong_option_names_its_mend(store, options, message):
 
 def test_a_column_of_measurements_is_refused_as_groups():
     adata = named(sparse.eye(3_000, format="csr"), obs={"age": np.arange(3_000.0)})
-    with pytest.raises(InputError, match="3,000 sets of cells.*limit"):
+    with pytest.raises(InputError, match=r"3,000 sets of cells.*limit"):
         fit_human(adata, group_key="age")

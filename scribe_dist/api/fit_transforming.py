@@ -138,8 +138,8 @@ def _places(
             del places[s]["dataset"]
         if n_cells := strata.n_cells_s[new_s].sum():
             census.notes.append(
-                f"{n_cells:,} cells, such as those of {strata.labels_s['dataset'][new_s][0]!r}, are "
-                "of a dataset that the fit has no means for. They are taken as the average one."
+                f"{n_cells:,} cells, such as those of {strata.labels_s['dataset'][new_s][0]!r}, "
+                "are of a dataset that the fit has no means for. They are taken as the average one."
             )
     return places
 

@@ -40,7 +40,7 @@ def sample(
     common = xr.DataArray(
         rng.normal(size=(n, 2, *scale_sd.shape)), dims=("draw", "factor", *scale_sd.dims)
     )
-    found = {}
+    found: dict[str, xr.DataArray] = {}
     if is_gene_g.any():
         stratum = None
         if datasets is not None:

@@ -65,7 +65,9 @@ class Strata(NamedTuple):
     def of(cls, atlas: Atlas, options: StrataOptions, index_n: np.ndarray) -> Self:
         """Of the cells at `index`, less any that lack a label."""
         if not options.label_columns:
-            return cls(np.zeros(len(index_n), np.int32), *np.zeros((2, 1), int), None, None)
+            return cls(
+                np.zeros(len(index_n), np.int32), np.zeros(1, int), np.zeros(1, int), None, None
+            )
         labels = [labels_of(atlas, name) for name in options.label_columns]
         code_cn = np.array([level_n[index_n] for level_n, _ in labels])
         code_cn = code_cn[:, (code_cn >= 0).all(axis=0)]
@@ -114,7 +116,7 @@ def _named(groups: pd.DataFrame) -> pd.DataFrame:
     if names.has_duplicates:
         raise InputError(
             f"Two groups would both be called {names[names.duplicated()][0]!r}, since values of "
-            f"{list(groups)} hold {JOINT!r}. Join those columns into one, and give that as group_key."
+            f"{list(groups)} hold {JOINT!r}. Join those columns into one for group_key."
         )
     return groups.set_axis(names)
 
@@ -123,6 +125,6 @@ def _check_size(options: StrataOptions, n_strata: int, n_genes: int) -> None:
     if n_strata > (most := min(MOST_STRATA, MOST_MEANS // n_genes)):
         raise InputError(
             f"obs{options.label_columns} make {n_strata:,} sets of cells that would each get their "
-            f"own means, and the limit for {n_genes:,} genes is {most:,}. Use coarser columns, or fit "
-            "some of the groups at a time with `cells`."
+            f"own means, and the limit for {n_genes:,} genes is {most:,}. Use coarser "
+            "columns, or fit some of the groups at a time with `cells`."
         )

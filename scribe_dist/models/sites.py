@@ -18,6 +18,9 @@ class Normal(NamedTuple):
     mean: Leaf
     variance: Leaf
 
+    def of(self, axis: int) -> "Normal":
+        return Normal(self.mean[axis], self.variance[axis])
+
     def toward(self, other: "Normal", share: Leaf) -> "Normal":
         """In the natural parameters."""
         own, others = (1 - share) / self.variance, share / other.variance

@@ -7,7 +7,10 @@ from typing import TypeVar
 import jax
 import numba
 
+from scribe_dist.memory import trim
+
 T = TypeVar("T")
+TRIM_EVERY = 40
 
 
 def each_of(count: int, function: Callable[[int], T]) -> Iterator[T]:
@@ -21,4 +24,7 @@ def each_of(count: int, function: Callable[[int], T]) -> Iterator[T]:
             return function(number)
 
     with ThreadPoolExecutor(numba.config.NUMBA_DEFAULT_NUM_THREADS) as pool:
-        yield from pool.map(in_scope, range(count))
+        for done, found in enumerate(pool.map(in_scope, range(count)), 1):
+            if done % TRIM_EVERY == 0:
+                trim()
+            yield found

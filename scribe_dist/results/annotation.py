@@ -38,7 +38,9 @@ def annotate(adata: "AnnData", genes: xr.Dataset, cells: xr.Dataset, prefix: str
             if variable.ndim == 1:
                 getattr(adata, axis)[f"{prefix}{name}"] = _column(variable.values, places)
             elif name in LABELLED_TABLES and variable.ndim == 2:
-                frame = variable.transpose(dim, ...).to_pandas().reset_index(drop=True)
+                frame = pd.DataFrame(variable.transpose(dim, ...).to_pandas()).reset_index(
+                    drop=True
+                )
                 frame = frame.reindex(places).set_axis(adata.var_names)
                 adata.varm[f"{prefix}{name}"] = frame.rename_axis(columns=None)
             elif name in TABLES:

@@ -67,7 +67,7 @@ def of_cells(
     share = (scale_sd / sd.where(sd > 0, np.inf)).clip(max=1)
     own = xr.DataArray(rng.normal(size=(scale.sizes["draw"], len(sd))), dims=("draw", "cell"))
     capture = placed(cells, "capture", own * np.sqrt(1 - share**2) - share * scale).clip(max=1)
-    return {"capture": capture, "eta": -np.log(capture), "capture_odds": 1 / capture - 1}
+    return {"capture": capture, "eta": -xr.ufuncs.log(capture), "capture_odds": 1 / capture - 1}
 
 
 def placed(data: xr.Dataset, name: str, score: xr.DataArray) -> xr.DataArray:

@@ -51,6 +51,11 @@ class Design:
         return not self.extras and len(self.group_s) == 1
 
     @property
+    def stragglers(self) -> float:
+        """The share of the means that need not settle: those between two modes, or on a ridge."""
+        return 0.005 if self.extras else 0.001 * (not self.is_plain)
+
+    @property
     def deviations(self) -> Family | None:
         return Family(self.mean_expression, None, WIDE) if self.mean_expression else None
 

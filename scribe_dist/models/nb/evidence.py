@@ -1,7 +1,6 @@
-"""What a stratum's cells say of its genes: its likelihood, and a Gaussian site near any posterior."""
+"""What a stratum's cells say of its genes: its likelihood, and that as a Gaussian site."""
 
 import functools
-from typing import NamedTuple
 
 import jax
 import numpy as np

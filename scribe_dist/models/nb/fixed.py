@@ -28,7 +28,10 @@ def gaussian(variables: Mapping[str, np.ndarray]) -> Gaussian:
         further.append(np.maximum(np.log1p(variables["omega"]), extras.LEAST["omega"]))
     covariance_22g = np.eye(2)[:, :, None] * ((upper_2g - lower_2g) / (2 * Z95)).clip(max=2) ** 2
     return Gaussian(
-        *(padded(np.float32(each), "edge") for each in ([*median_2g, *further], covariance_22g))
+        *(
+            padded(np.array(each, np.float32), "edge")
+            for each in ([*median_2g, *further], covariance_22g)
+        )
     )
 
 

@@ -1,4 +1,4 @@
-"""One group's genes as a Gaussian: its strata's sites, tied by their deviations, under its priors."""
+"""One group's genes as a Gaussian: its strata's sites, tied by their deviations."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from scribe_dist.models.sites import Normal, Site
 
 
 class Anchors(NamedTuple):
-    """A normal prior on the log of a group's mean count at full capture, in place of its level's."""
+    """A normal prior on the log of a group's mean count at full capture."""
 
     log_anchor_g: np.ndarray
     precision_g: np.ndarray
@@ -52,7 +52,7 @@ class Joint:
         return Posterior(*self.whole.posterior(prior))
 
     def deviation(self, stratum: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Its posterior given the group, in a stratum's coordinates: at 0, its slope, its variance."""
+        """Given the group's point in a stratum's coordinates: its mean at 0, slope and variance."""
         slope_dg, bend_ddg = self.strata[stratum]
         assert self._deviation_g is not None
         variance_g = self._deviation_g / (1 + self._deviation_g * bend_ddg[0, 0])

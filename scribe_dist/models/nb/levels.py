@@ -43,7 +43,7 @@ class Levels(NamedTuple):
 def update(
     levels: Levels, cavity: Cavity, informs_g: np.ndarray, rate: float
 ) -> tuple[Levels, Normal, float]:
-    """From every group's cavity. Also each group's prior given the others, and a term of the ELBO."""
+    """From all groups' cavities. Also each one's prior given the others, and a term of the ELBO."""
     location_k, log_spread, log_tie, variance_kg = levels
     pull_kg, stiffness_kg = cavity.pull(Normal(location_k[:, None], variance_kg))
     stiffness_g, spread = stiffness_kg.sum(axis=0), np.exp(log_spread)

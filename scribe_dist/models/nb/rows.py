@@ -49,7 +49,7 @@ class Rows(NamedTuple):
         return Ladder(np.pad(gene_r, spare), rungs.NODES[np.pad(node_r, spare)])
 
     def seen_by(self, cells: Cells) -> tuple[Cells, sparse.csr_array | None]:
-        """The cells to multiply by, and what each of their genes adds to each row if not its own."""
+        """The cells to multiply by, and what their genes add to each row if not their own."""
         if not self.extras:
             return cells, None
         recoded, histogram = cells.by_count()

@@ -4,6 +4,8 @@ Each summand is smooth in log k, and is interpolated between nodes that no data 
 are the small counts themselves, so that a rare gene needs few.
 """
 
+import math
+
 import numpy as np
 from scipy import sparse
 
@@ -38,7 +40,7 @@ def weights(count_e: np.ndarray) -> sparse.csr_array:
 def on_nodes(histogram_gk: sparse.csr_array) -> np.ndarray:
     """Each gene's rungs, on a multiple of `STENCIL` nodes so that few shapes are compiled."""
     counts, column = np.unique(histogram_gk.indices, return_inverse=True)
-    needed = STENCIL * -(-max(n_nodes(counts.max(initial=1)), 1) // STENCIL)
+    needed = STENCIL * math.ceil(n_nodes(counts.max(initial=2)) / STENCIL)
     shape = (histogram_gk.shape[0], len(counts))
     compact = sparse.csr_array((histogram_gk.data, column, histogram_gk.indptr), shape=shape)
     return (compact @ weights(counts).toarray()[:, :needed]).T

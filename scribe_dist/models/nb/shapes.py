@@ -28,13 +28,13 @@ STEP = 0.3
 BANK = np.arange(-17, 11, STEP)
 BANK_MEAN, BANK_VARIANCE = np.logaddexp(0, BANK), (0.6 * STEP * expit(BANK)) ** 2
 REACH, BANK_REACH, MOST_GAIN = 3.0, 1.0, 20.0
-"""How far from its point a site may peak, and how many nats higher. A real gain is reached in steps."""
+"""How far from its point a site may peak, and how many nats higher. A real gain comes in steps."""
 MOST_GROWTH, LEAST_SHARE = 1.65, 0.01
 BANK_STEPS, BISECTIONS, LOG_RANGE = 4, 20, (-19.0, 3.0)
 
 
 class Warp(NamedTuple):
-    """The bank's z is origin + sign × the family's variable; its softplus, offset + factor × ours."""
+    """z is origin + sign × the family's variable, and softplus z is offset + factor × ours."""
 
     origin: float = 0.0
     sign: float = 1.0

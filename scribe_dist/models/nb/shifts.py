@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -111,7 +112,7 @@ def _residual(design: Design, cells: Cells, shift_s: np.ndarray, totals: Totals)
 
 @functools.partial(jax.jit, static_argnums=0)
 def _learn(family: Family, hyper_3: Array, cavity: Cavity) -> tuple[Array, Array]:
-    everyone_d = np.ones(cavity.bend.shape)
+    everyone_d = jnp.ones(cavity.bend.shape)
     hyper_3, _ = families.learn(family, shapes.scale_evidence, hyper_3, cavity, everyone_d, 1.0, 1)
     log_joint_ld = shapes.scale_mixture(family, hyper_3, cavity).log_weight_lg
     return hyper_3, families.effective_variance(

@@ -5,9 +5,9 @@ import numpy as np
 from scribe_dist.anchors.scale import Scale, mean_anchors
 from scribe_dist.anchors.statistics import Statistics
 from scribe_dist.models.families import POINT_VARIANCE, SHARED, Learned
+from scribe_dist.models.nb.belief import Belief, Group
 from scribe_dist.models.nb.design import EXTRA_LOCATION, Design
 from scribe_dist.models.nb.deviations import Deviations
-from scribe_dist.models.nb.genes import Belief, Group
 from scribe_dist.models.nb.levels import Levels
 from scribe_dist.models.nb.likelihood import Gaussian
 from scribe_dist.models.nb.shifts import Totals

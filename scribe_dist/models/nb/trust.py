@@ -8,7 +8,7 @@ from scribe_dist.models.nb.likelihood import Gaussian
 
 RADIUS = 1.0
 """The most that any coordinate moves."""
-SHRINK, REGROW, ANNEAL = np.float32([0.6, 1.1, 0.75])
+SHRINK, REGROW, ANNEAL = np.float32(0.6), np.float32(1.1), np.float32(0.75)
 
 
 def share_within_radius(move_dg: np.ndarray) -> np.ndarray:
@@ -19,7 +19,7 @@ class TrustRegion:
     """It tightens while a gene keeps overshooting.
 
     Where φ, the gate and ω explain the same variance, a few genes have no fixed point. So there
-    each overshoot also lowers the longest step for good, and such a gene comes to rest on its ridge.
+    each overshoot also lowers the longest step for good, and such a gene rests on its ridge.
     """
 
     def __init__(self, design: Design, q: Gaussian) -> None:
