@@ -15,12 +15,10 @@ from dev import uv
 
 OPTIONS = [
     "",
-    "--group-key cell_type",
     "--group-key mixed10",
     "--dataset-key mixed10",
     "--dataset-key mixed10 --mean-expression horseshoe --capture-scaling-prior horseshoe",
-    "--odds-ratio horseshoe",
-    "--odds-ratio neg --parameterization canonical",
+    "--odds-ratio horseshoe --parameterization canonical",
     "--zero-inflation",
     "--overdispersion bnb",
     "--group-key mixed200",
@@ -30,10 +28,8 @@ PEER_CELLS, PEER_GENES, LEAST_EXPECTED_COUNTS = 50_000, 120, 20
 
 def options(data, out, n_cells, repeats):
     store, plain = with_mixed_labels(simulated(data, n_cells, 2000)), None
+    fit(store, out)  # warms the caches, so that the plain fit has no handicap
     for flags in OPTIONS:
-        # The same on a tenth of the cells compiles what it needs.
-        if "200" not in flags:
-            fit(with_mixed_labels(simulated(data, n_cells // 10, 2000)), out, *flags.split())
         done = sorted(fit(store, out, *flags.split()) for _ in range(repeats))[repeats // 2]
         plain = plain or done.seconds
         yield {

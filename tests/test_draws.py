@@ -67,6 +67,7 @@ def test_under_a_shared_phi_a_composition_is_dirichlet(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ({"cells": {"a": 1}}, "mask or a list"),
         ({"n": 0}, "at least 1"),
         ({"genes": ["gen1"]}, "Did you mean 'gene1'"),
         ({"n": 10**6}, "limit"),

@@ -17,6 +17,7 @@ MODELS = {
     "neg phi": {"priors": {"odds_ratio": "neg"}},
     "canonical": {"parameterization": "canonical"},
     "zinb": {"zero_inflation": True},
+    "canonical zinb": {"parameterization": "canonical", "zero_inflation": True},
     "bnb": {"overdispersion": "bnb"},
     "all at once": BY_DATASET
     | {"group_key": "cell_type", "zero_inflation": True, "overdispersion": "bnb"},

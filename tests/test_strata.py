@@ -1,5 +1,7 @@
 """Groups and datasets: their labels, their tables, and what else a fit with them can do."""
 
+from dataclasses import replace
+
 import anndata
 import dask
 import numpy as np
@@ -12,7 +14,7 @@ import scribe_dist
 from scribe_dist import InputError
 from scribe_dist.engine import scan
 from scribe_dist.results import crossed
-from tests.family import fit_human
+from tests.family import covered, fit_human, simulated
 from tests.helpers import distance_in_sd, log_sd, named
 
 BOTH = {"group_key": "cell_type", "dataset_key": "donor"}
@@ -60,6 +62,28 @@ def test_labels_are_those_that_occur_and_one_cell_stays_near_the_others(adata):
     assert np.quantile(np.abs(np.log(lone.mu / others.mu)), 0.95) < 0.7
     assert (log_sd(lone, "mu") > 0.45).all()
     assert ((lone.mu_lower < others.mu) & (others.mu < lone.mu_upper)).mean() > 0.95
+
+
+def test_small_groups_keep_their_scale_and_phi_however_small_phi_is(tmp_path):
+    adata = simulated(tmp_path, 600, 400, planted={"phi": 0.007})
+    adata.obs["type"] = np.minimum(np.arange(600) // 2, 20)
+    genes = fit_human(adata, group_key="type").genes
+    assert genes.mu.sum("gene").median() == pytest.approx(200_000, rel=0.1)
+    assert covered(genes, "phi", 0.007).mean() > 0.9
+
+
+@pytest.mark.parametrize("family", ["horseshoe", "neg"])
+def test_a_small_phi_does_not_drag_the_datasets_totals(tmp_path, family):
+    adata = simulated(tmp_path, 600, 400, n_datasets=2, planted={"phi": 0.007})
+    result = fit_human(adata, dataset_key="dataset", capture_scaling_prior=family)
+    np.testing.assert_allclose(result.datasets.total_mrna, 200_000, rtol=0.1)
+
+
+def test_one_dataset_gives_the_plain_fit(adata, fitted):
+    adata.obs["donor"] = "only"
+    genes = fit_human(adata, dataset_key="donor").genes
+    np.testing.assert_allclose(genes.mu, fitted.genes.mu, rtol=1e-3)
+    np.testing.assert_allclose(genes.mu_dataset_upper[0], fitted.genes.mu_upper, rtol=1e-3)
 
 
 def test_a_small_groups_marker_survives(adata):
@@ -154,6 +178,18 @@ def test_annotate_labels_the_tables(adata, by_type):
         check_index_type=False,
     )
     assert (adata.obs["scribe_group"].astype(str) == adata.obs["cell_type"].astype(str)).all()
+
+
+def test_an_annotated_anndata_has_every_table_and_can_be_written(adata, nested, tmp_path):
+    names = np.array(["T/NK", "T_NK", "_index"], object)
+    replace(nested, genes=nested.genes.assign_coords(group=names)).annotate(adata)
+    adata.write_h5ad(tmp_path / "a.h5ad")
+    tables = anndata.read_h5ad(tmp_path / "a.h5ad").varm
+    assert list(tables["scribe_anchor"]) == ["T_NK", "T_NK_", "_index_"]
+    assert tables["scribe_mu_dataset_lower"].shape == (400, 8)
+    np.testing.assert_array_equal(
+        tables["scribe_mu_dataset"]["_index|c"], nested.genes.mu_dataset[2, 2]
+    )
 
 
 @pytest.mark.parametrize("extras", [{}, {"zero_inflation": True, "overdispersion": "bnb"}])

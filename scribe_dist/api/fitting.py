@@ -92,6 +92,11 @@ class Fit(Result):
             )
         if self.datasets is not None:
             facts["datasets"] = f"{self.datasets.sizes['dataset']:,} by {options['dataset_key']}"
+            if options["capture_scaling_prior"] != "none":
+                total_d = self.datasets["total_mrna"].values
+                facts["datasets"] += (
+                    f", with totals of {total_d.min():,.0f} to {total_d.max():,.0f}"
+                )
         return facts | super()._facts() | self._scale_facts()
 
 

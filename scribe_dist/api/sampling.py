@@ -1,5 +1,6 @@
 """`Fit.sample`: which genes and cells to draw."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,8 @@ def sample(
 def _chosen(what: str, data: xr.Dataset, given: Any) -> np.ndarray:
     if given is None:
         return np.zeros(data.sizes[what], bool)
+    if isinstance(given, Mapping):
+        raise InputError(f"To sample, `{what}s` must be a boolean mask or a list of names.")
     aliases = [pd.Index(data[name].values) for name in ("symbol", "gene_id") if name in data]
     if not (mask := mask_of(what, given, [data.indexes[what], *aliases])).any():
         raise InputError(f"`{what}s` chooses none of the {len(mask):,} {what}s.")

@@ -5,8 +5,8 @@ A family has three hyperparameters: its location, the log of its global scale, a
 horseshoe's slab. Those that it does not use stay at 0.
 """
 
-import functools
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -35,8 +35,10 @@ EXPONENTIAL_GAMMA = _nodes(-4.0, 3.65, lambda x: 1 / (1 + np.exp(-2 * x)))
 """With s² ~ Exponential(ζ) and ζ ~ Gamma(1, 1), log s² is logistic."""
 
 
-class Family(NamedTuple):
-    name: str
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Family:
+    name: str = field(metadata={"static": True})
     location: float | None
     """The mean of the location's prior, whose sd is 1; None if the location is 0."""
     before_softplus: float
@@ -59,7 +61,7 @@ class Family(NamedTuple):
     def log_hyperprior(self, hyper_3: Array) -> Array:
         """Up to a constant, as a density of the three as they are held."""
         location, log_scale, log_slab = hyper_3
-        of_location = -0.5 * (location - (self.location or 0)) ** 2
+        of_location = -0.5 * (location - (0 if self.location is None else self.location)) ** 2
         if self.name == HORSESHOE:
             of_scale = log_scale - jax.nn.softplus(2 * log_scale)
             return of_location + of_scale - SLAB_SHAPE * log_slab - SLAB_RATE * jnp.exp(-log_slab)
@@ -127,7 +129,7 @@ def learn_normal(
     return Learned(*map(np.asarray, learned)), float(log_hyperprior)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def _learn_normal(family: Family, hyper_3: Array, *known: Any) -> tuple[Learned, Array]:
     gradient_2, information_22, rate = known
 

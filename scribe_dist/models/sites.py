@@ -39,17 +39,14 @@ class Cavity(NamedTuple):
         return gain * (self.slope - self.bend * prior.mean), gain * self.bend
 
     def scores(self, prior: Normal, informs_g: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log evidence's gradient and negative Hessian, in the prior's mean and its log sd."""
+        """The log evidence's gradient and information, in the prior's mean and its log sd."""
         pull_g, stiffness_g = self.pull(prior)
         informed_g, square_g = prior.variance * stiffness_g, prior.variance * pull_g**2
         gradient_2 = np.array([pull_g @ informs_g, (square_g - informed_g) @ informs_g])
-        cross, bend = (
-            2 * (informed_g * pull_g) @ informs_g,
-            (informed_g * (4 * square_g - 2 * informed_g)) @ informs_g,
-        )
-        return gradient_2, np.array(
-            [[stiffness_g @ informs_g, cross], [cross, bend - 2 * gradient_2[1]]]
-        )
+        cross, expected = 2 * (informed_g * pull_g) @ informs_g, 2 * informed_g**2 @ informs_g
+        observed = 4 * (informed_g * square_g) @ informs_g - expected - 2 * gradient_2[1]
+        bends = [[stiffness_g @ informs_g, cross], [cross, max(observed, expected)]]
+        return gradient_2, np.array(bends)
 
     def mapped(self, offset: Leaf, factor: Leaf) -> "Cavity":
         """As a function of offset + factor x."""

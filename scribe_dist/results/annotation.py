@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from anndata import AnnData
 
 TABLES = "rate", "intensity", "proportion"
-LABELLED_TABLES = "mu", "phi", "r", "p", "gate", "omega", "mu_dataset"
 """Their intervals would treble the memory, and stay in the result."""
 
 
@@ -37,12 +36,11 @@ def annotate(adata: "AnnData", genes: xr.Dataset, cells: xr.Dataset, prefix: str
         for name, variable in data.items():
             if variable.ndim == 1:
                 getattr(adata, axis)[f"{prefix}{name}"] = _column(variable.values, places)
-            elif name in LABELLED_TABLES and variable.ndim == 2:
-                frame = pd.DataFrame(variable.transpose(dim, ...).to_pandas()).reset_index(
-                    drop=True
-                )
-                frame = frame.reindex(places).set_axis(adata.var_names)
-                adata.varm[f"{prefix}{name}"] = frame.rename_axis(columns=None)
+            elif {"group", "dataset"} & set(variable.dims) and not str(name).startswith(
+                "multiplier"
+            ):
+                frame = _by_label(variable).reindex(places)
+                adata.varm[f"{prefix}{name}"] = frame.set_axis(adata.var_names)
             elif name in TABLES:
                 values = variable.transpose(dim, ...).values
                 taken = pd.api.extensions.take(values, places, allow_fill=True)
@@ -55,6 +53,21 @@ def annotate(adata: "AnnData", genes: xr.Dataset, cells: xr.Dataset, prefix: str
                 f'Before a neighbour search, keep adata[adata.obs["{prefix}excluded"] == ""].',
                 stacklevel=3,
             )
+
+
+def _by_label(variable: xr.DataArray) -> pd.DataFrame:
+    """A column for each group, dataset or pair that occurs, under a name that anndata can write."""
+    labels = [variable[dim].values for dim in variable.dims[:-1]]
+    columns = {}
+    for place in np.ndindex(variable.shape[:-2]):
+        for last, values in enumerate(variable.variable[place].values):
+            if not np.isnan(values).all():
+                name = "|".join(each[i] for each, i in zip(labels, (*place, last), strict=True))
+                name = name.replace("/", "_")
+                while name in columns or name in ("_index", ".", ".."):
+                    name += "_"
+                columns[name] = values.copy()
+    return pd.DataFrame(columns, columns=pd.Index(list(columns), object))
 
 
 def _column(values: np.ndarray, places: np.ndarray) -> Any:

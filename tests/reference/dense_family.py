@@ -100,7 +100,9 @@ def dense_family(counts_ng, total_mrna, group_n, dataset_n, options):
     numpyro.deterministic("capture", -eta_n)
     mean_eta_k1 = (member_kn @ eta_n / member_kn.sum(axis=1))[:, None]
 
-    m_k1 = around("phi_m", dist.Normal(0, 1), -mean_eta_k1, mean_eta_k1.shape)
+    m = around("phi_mm", dist.Normal(0, 3), -mean_eta_k1.mean()) if "group_key" in options else 0
+    m += np.log(total_mrna) - log_total_d.mean()
+    m_k1 = around("phi_m", dist.Normal(m, 1), -mean_eta_k1, mean_eta_k1.shape)
     log_phi_kg = around("log_phi", dist.Uniform(-200, 200), -mean_eta_k1, shape)
     family = priors.get("odds_ratio", "gaussian")
     numpyro.factor("phi_prior", log_density("phi", family, log_phi_kg - m_k1, 0))

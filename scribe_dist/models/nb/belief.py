@@ -80,6 +80,8 @@ class Group(NamedTuple):
     """The normals that stand for its priors."""
     learned: list[Learned]
     """Of the coordinates after the first."""
+    odds_2g: np.ndarray | None
+    """Where log r is no sum of coordinates: log φ's mean and variance, without log r's prior."""
 
 
 class Belief(NamedTuple):

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from scribe_dist.models.families import GAUSSIAN, Family
+from scribe_dist.models.families import GAUSSIAN, SHARED, Family
 
 ODDS_LOCATION, EXTRA_LOCATION = 0.0, -5.0
 WIDE, NARROW = 0.0, -2.0
@@ -16,8 +16,8 @@ WIDE, NARROW = 0.0, -2.0
 class Design:
     """A stratum is the cells of one group and one dataset. Only those that occur are listed.
 
-    A group's coordinates are those of its priors: log μ (log r if canonical), log φ, and the
-    extras. A stratum's are those of the likelihood; see `extras`.
+    A group's coordinates are those of its priors: log μ (log r if canonical and not warped), log φ,
+    and the extras. A stratum's are those of the likelihood; see `extras`.
     """
 
     odds_ratio: str = GAUSSIAN
@@ -51,6 +51,11 @@ class Design:
         return not self.extras and len(self.group_s) == 1
 
     @property
+    def is_warped(self) -> bool:
+        """φ is taken in another coordinate; see `shapes`."""
+        return bool(self.extras) and self.odds_ratio != SHARED
+
+    @property
     def stragglers(self) -> float:
         """The share of the means that need not settle: those between two modes, or on a ridge."""
         return 0.005 if self.extras else 0.001 * (not self.is_plain)
@@ -58,6 +63,11 @@ class Design:
     @property
     def deviations(self) -> Family | None:
         return Family(self.mean_expression, None, WIDE) if self.mean_expression else None
+
+    @property
+    def compares_datasets(self) -> bool:
+        """Else nothing tells a dataset's deviation from its group's mean, and it is taken as 0."""
+        return len(self.group_s) > len(self.members)
 
     @property
     def totals(self) -> Family | None:
@@ -72,7 +82,7 @@ class Design:
     def to_reported(self) -> np.ndarray:
         """From a group's coordinates to log μ, log φ and the extras."""
         matrix_dd = np.eye(1 + len(self.shapes))
-        matrix_dd[0, 1] = -float(self.canonical)
+        matrix_dd[0, 1] = -float(self.canonical and not self.is_warped)
         return matrix_dd
 
     @cached_property

@@ -89,7 +89,7 @@ def _log_evidence(family: Family, hyper_3: Array, evidence_vg: Array) -> Array:
     return logsumexp(_log_joint(family, hyper_3, evidence_vg), axis=0)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def _learn(
     family: Family,
     before: Deviations,

@@ -11,6 +11,7 @@ import optax
 
 from scribe_dist.models.nb import deviations, levels, shifts
 from scribe_dist.models.nb.belief import Belief, Problem, copy_as
+from scribe_dist.models.nb.design import ODDS_LOCATION
 from scribe_dist.models.nb.group import GroupStep
 from scribe_dist.models.nb.trust import TrustRegion
 from scribe_dist.models.sites import Cavity
@@ -18,6 +19,8 @@ from scribe_dist.models.threads import each_of
 
 RATE = optax.linear_schedule(1.0, 0.2, 60, 20)
 """Of the priors' steps. Full ones settle nearly every fit, and shorter ones end an oscillation."""
+
+ODDS_CENTRE_SD = 3.0
 
 
 class Optimum(NamedTuple):
@@ -47,11 +50,13 @@ def shifted(problem: Problem, optimum: Optimum) -> Belief:
     """Take its step, which uses it up. The priors' locations follow each group's mean shift."""
     design, belief, step = problem.design, optimum.belief, optimum.step
     mean_k = np.bincount(design.group_s, problem.counted.share_s * step.shift_s)
-    for (point_dg, prior, learned), mean in zip(belief.groups, mean_k, strict=True):
+    for (point_dg, prior, learned, odds_2g), mean in zip(belief.groups, mean_k, strict=True):
         point_dg += mean * design.group_shift_d[:, None]
         prior.mean[...] += mean * design.group_shift_d[:, None]
         learned[0] = learned[0]._replace(hyper_3=learned[0].hyper_3 - [mean, 0, 0])
-    location_k = belief.levels.location_k + mean_k * design.group_shift_d[0]
+        if odds_2g is not None:
+            odds_2g[0] -= mean
+    location_k = belief.levels.location_k + mean_k * (not design.canonical)
     return belief._replace(
         shift_s=belief.shift_s + step.shift_s,
         levels=belief.levels._replace(location_k=location_k),
@@ -72,12 +77,24 @@ def elbo(problem: Problem, optimum: Optimum) -> float:
     return sum(each_of(len(belief.groups), of_group)) + optimum.log_gain + of_cells
 
 
+def _odds_location(belief: Belief) -> float:
+    """The centre of the prior of each group's location of log φ, which groups learn together."""
+    if len(belief.groups) == 1:
+        return ODDS_LOCATION
+    location_k = np.array([group.learned[0].hyper_3[0] for group in belief.groups])
+    known_k = np.array([1 - group.learned[0].location_variance for group in belief.groups]).clip(
+        0.01
+    )
+    return float(np.average([*location_k, ODDS_LOCATION], weights=[*known_k, ODDS_CENTRE_SD**-2]))
+
+
 def _iterate(problem: Problem, belief: Belief, regions: list[TrustRegion], rate: float) -> Optimum:
     design, informs_g, n_groups = problem.design, problem.counted.informs_g, len(belief.groups)
-    groups = list(each_of(n_groups, lambda k: GroupStep(problem, belief, k)))
+    odds_location = _odds_location(belief)
+    groups = list(each_of(n_groups, lambda k: GroupStep(problem, belief, k, odds_location)))
 
     between, log_gain = belief.deviations, 0.0
-    if design.deviations and between:
+    if design.deviations and between and design.compares_datasets:
         cavities = (group.on_deviations() for group in groups)
         between, log_gain = deviations.update(design.deviations, between, cavities, informs_g, rate)
 
@@ -89,7 +106,7 @@ def _iterate(problem: Problem, belief: Belief, regions: list[TrustRegion], rate:
 
     def solve(k: int) -> tuple[float, list[np.ndarray], tuple[np.ndarray, np.ndarray]]:
         group = groups[k]
-        gain = group.learn(level_prior.of(k), rate, regions[group.members[0]].size_g)
+        gain = group.learn(level_prior.of(k), rate, regions[group.members[0]])
         posterior = group.posterior()
         return gain, group.move(posterior, regions), group.on_shifts(posterior)
 

@@ -1,11 +1,12 @@
 """One group's part of an iteration. It writes into the belief, so that old tables are freed."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from scribe_dist.models.families import GAUSSIAN, SHARED
 from scribe_dist.models.nb import shapes
 from scribe_dist.models.nb.belief import Belief, Problem
-from scribe_dist.models.nb.design import ODDS_LOCATION
 from scribe_dist.models.nb.joint import Joint, Posterior
 from scribe_dist.models.nb.likelihood import Gaussian
 from scribe_dist.models.nb.trust import RADIUS, TrustRegion, share_within_radius
@@ -20,13 +21,16 @@ class GroupStep:
 
     joint: Joint
 
-    def __init__(self, problem: Problem, belief: Belief, k: int) -> None:
+    def __init__(self, problem: Problem, belief: Belief, k: int, odds_location: float) -> None:
         self._problem, self._design, self._belief = problem, problem.design, belief
         self.members, self._anchors = problem.design.members[k], problem.counted.anchors[k]
         self.share_s = problem.counted.share_s[self.members]
-        self.point_dg, self.prior, self.learned = belief.groups[k]
-        self.warp = None
-        if self._design.extras and self._design.odds_ratio != SHARED:
+        self.point_dg, self.prior, self.learned, self._odds_2g = belief.groups[k]
+        odds, *extras = self._design.shapes.values()
+        self._families = [replace(odds, location=odds_location), *extras]
+        self._odds_location, self.warp = odds_location, None
+        self._tilt: Cavity | None = None
+        if self._design.is_warped:
             self.warp = self._moved_warp(problem.counted.log_capture_k[k])
         self.sites = [self._site(s) for s in self.members]
         """On the common scale."""
@@ -53,16 +57,27 @@ class GroupStep:
         Learned from the rare genes alone, which are chosen by their counts, its sd would collapse.
         """
         self.joint = Joint(self._design, self.sites, deviation_g, self._anchors)
-        return self._trusted_cavity(self.joint.counts, 0)
+        cavity = self._trusted_cavity(self.joint.counts, 0)
+        if self._odds_2g is None:
+            return cavity
+        return Cavity(*cavity.pull(Normal(-self._odds_2g[0], self._odds_2g[1])))
 
-    def learn(self, level: Normal, rate: float, step_g: np.ndarray) -> float:
+    def learn(self, level: Normal, rate: float, region: TrustRegion) -> float:
         """Each coordinate's prior in turn. Returns what they add to the ELBO."""
         prior, informs_g, log_gain = self.prior, self._problem.counted.informs_g, 0.0
-        prior.mean[0], prior.variance[0] = level
+        prior.mean[0], prior.variance[0] = (
+            level if self._odds_2g is None else self._shared_out(level)
+        )
         if self._anchors:
             prior.variance[0, self._anchors.precision_g > 0] = FLAT_VARIANCE
         for axis, (hyper_3, _) in enumerate(self.learned, 1):
-            found = self.layer(axis).update(hyper_3, prior.of(axis), informs_g, rate, step_g)
+            layer, damping = self.layer(axis), region.dampings[axis - 1]
+            found = layer.update(
+                hyper_3, prior.of(axis), informs_g, rate * damping.size, region.size_g
+            )
+            damping.observe(found[0].hyper_3 - hyper_3)
+            if axis == 1 and self._odds_2g is not None:
+                self._odds_2g[...] = layer.untilted_moments(found[0].hyper_3)
             self.learned[axis - 1], (prior.mean[axis], prior.variance[axis]), gain = found
             log_gain += gain
         return log_gain
@@ -85,22 +100,34 @@ class GroupStep:
         """The genes' gradient and information, and those of the prior of φ's location."""
         share_s, informs_g = self.share_s, self._problem.counted.informs_g
         gradient_s, information_ss = self.joint.on_shifts(posterior, share_s, informs_g)
-        pull = self.learned[0].hyper_3[0] - ODDS_LOCATION
+        if self._design.totals:  # or it would drag the totals' common level through their tails
+            return gradient_s, information_ss
+        pull = self.learned[0].hyper_3[0] - self._odds_location
         return gradient_s + pull * share_s, information_ss + np.outer(share_s, share_s)
 
     def posterior(self) -> Posterior:
         return self.joint.posterior(self.prior)
 
     def layer(self, axis: int) -> shapes.Layer:
-        family, site = list(self._design.shapes.values())[axis - 1], self.joint.whole
+        family, site = self._families[axis - 1], self.joint.whole
         warp = self.warp if axis == 1 else shapes.Warp()
         cavity = site.cavity(axis, self.prior) if warp else self._trusted_cavity(site, axis)
-        return shapes.Layer(family, warp, cavity, self.point_dg[axis])
+        return shapes.Layer(
+            family, warp, cavity, self.point_dg[axis], self._tilt if axis == 1 else None
+        )
 
     def own_variances(self, q: Gaussian) -> np.ndarray:
         """Of log μ and log φ. A shared φ has only that of the location."""
         of_location = self.learned[0].location_variance * (self._design.odds_ratio == SHARED)
         return np.einsum("iig->ig", q.covariance_22g) + np.array([[0], [of_location]])
+
+    def _shared_out(self, level: Normal) -> Normal:
+        """The prior of log r, as a tilt of log φ, and as the prior of log μ that is returned."""
+        assert self._odds_2g is not None
+        pull_g, stiffness_g = self._trusted_cavity(self.joint.counts, 0).pull(level)
+        follows_g = self._anchors.precision_g == 0 if self._anchors else 1
+        self._tilt = Cavity(-pull_g * follows_g, stiffness_g * follows_g)
+        return Normal(level.mean - self._odds_2g[0], level.variance + self._odds_2g[1])
 
     def _moved_warp(self, log_capture: float) -> shapes.Warp:
         """Put the prior of φ on the tangent at which its sites are about to be taken."""

@@ -60,9 +60,7 @@ def update(
     (_, score), (_, (_, information)) = Cavity(pull_g, stiffness_g).scores(
         Normal(0, spread**2), informs_g
     )
-    log_spread += rate * _clipped(
-        (score + 1 - prior_bend) / (abs(information) + max(2 * prior_bend, 1))
-    )
+    log_spread += rate * _clipped((score + 1 - prior_bend) / (information + max(2 * prior_bend, 1)))
     precision_g = np.exp(-2 * log_spread) + stiffness_g
     others_kg = 1 / (np.exp(-2 * log_spread) + (stiffness_g - stiffness_kg))
     prior = Normal(location_k[:, None] + others_kg * (pull_g - pull_kg), others_kg + variance_kg)

@@ -5,7 +5,6 @@ which narrows the intervals and the learned prior alike. So the Gaussian keeps o
 it gets right, log μ given log φ, and places the points on which log φ is integrated.
 """
 
-import functools
 from collections.abc import Iterable
 
 import jax
@@ -77,7 +76,7 @@ def _score(t: np.ndarray) -> np.ndarray:
     return STRETCH * np.expm1(t / STRETCH)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def _under_mixture(
     family: Family, hyper_3: Array, evidence_kg: Array, centre_g: Array, sd_g: Array
 ) -> Array:
@@ -104,7 +103,7 @@ def _log_evidence(_: Family, hyper_3: Array, known: tuple[Array, Array]) -> Arra
     return logsumexp(_log_joint(hyper_3, known), axis=0) - hyper_3[1]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def _learn(
     family: Family, hyper_3: Array, known: tuple[Array, Array], informs_g: Array
 ) -> tuple[Array, Array]:

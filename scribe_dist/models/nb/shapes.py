@@ -8,7 +8,6 @@ ridge with them that is straight only in log(1 + capture / φ). All three are th
 variable z that follows the family, and their mixture is a bank of narrow normals, even in z.
 """
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -63,6 +62,8 @@ class Layer(NamedTuple):
     cavity: Cavity
     point_g: np.ndarray
     """Where the sites were taken."""
+    tilt: Cavity | None
+    """A further factor, in the variable of a bank's family."""
 
     @property
     def is_normal(self) -> bool:
@@ -83,7 +84,7 @@ class Layer(NamedTuple):
             return learned, self._normal(learned.hyper_3), log_hyperprior
         cavity, warp = self._tempered(), self.warp or Warp()
         if self.warp:
-            found = _update_bank(self.family, hyper_3, warp[:2], cavity, informs_g, rate)
+            found = _update_bank(self.family, hyper_3, warp[:2], self._known(), informs_g, rate)
         else:
             found = _update_scales(self.family, hyper_3, cavity, informs_g, rate)
         learned, log_hyperprior, (log_z_g, mean_g, variance_g) = jax.device_get(found)
@@ -109,8 +110,17 @@ class Layer(NamedTuple):
     def quantiles(self, learned: Learned) -> np.ndarray:
         """Of a bank's family's variable, under the prior widened by its location's uncertainty."""
         assert self.warp
-        t_3g = np.asarray(_bank_quantiles(self.family, learned, self.warp[:2], self._tempered()))
+        t_3g = np.asarray(_bank_quantiles(self.family, learned, self.warp[:2], self._known()))
         return np.sort((np.log(np.expm1(t_3g)) - self.warp.origin) * self.warp.sign, axis=0)
+
+    def untilted_moments(self, hyper_3: np.ndarray) -> np.ndarray:
+        """The mean and variance of a bank's family's variable."""
+        assert self.warp
+        return np.asarray(_bank_moments(self.family, hyper_3, self.warp[:2], self._tempered()))
+
+    def _known(self) -> tuple[Cavity, Cavity | None]:
+        assert self.warp
+        return self._tempered(), self.tilt and self.tilt.mapped(self.warp.origin, self.warp.sign)
 
     def _normal(self, hyper_3: np.ndarray) -> Normal:
         is_point = self.family.name == SHARED
@@ -151,6 +161,21 @@ def _times(cavity: Cavity, mean_l: Array, variance_l: Array, is_positive: bool) 
     return Mixture(value_lg - jnp.log(gain_lg) / 2, x_lg, variance_l1 / gain_lg)
 
 
+def _bank_times(cavity: Cavity, tilt: Cavity | None) -> Mixture:
+    found, z_p1 = _times(cavity, BANK_MEAN, BANK_VARIANCE, True), BANK[:, None]
+    tilt_pg = 0 if tilt is None else z_p1 * (tilt.slope - tilt.bend * z_p1 / 2)
+    return found._replace(log_weight_lg=found.log_weight_lg + tilt_pg)
+
+
+@jax.jit
+def _bank_moments(family: Family, hyper_3: Array, line: tuple, cavity: Cavity) -> Array:
+    log_prior_p1 = jnp.log(_bank_weights(family, hyper_3, line))[:, None]
+    weight_pg = jax.nn.softmax(_bank_times(cavity, None).log_weight_lg + log_prior_p1, axis=0)
+    value_p = (BANK - line[0]) * line[1]
+    mean_g = value_p @ weight_pg
+    return jnp.stack([mean_g, value_p**2 @ weight_pg - mean_g**2])
+
+
 def _bank_weights(family: Family, hyper_3: Array, line: tuple, added_variance: Leaf = 0.0) -> Array:
     variance_l, log_weight_l = family.variances(hyper_3)
     variance_l = jnp.hypot(variance_l + added_variance, (STEP / 2) ** 2)  # no finer than the bank
@@ -171,11 +196,11 @@ def _moments(log_unit_g: Array, mass_lg: Array, mixture: Mixture) -> tuple[Array
     return log_unit_g + jnp.log(total_g), mean_g, (mass_lg * scatter_lg).sum(axis=0) / total_g
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def _update_bank(
-    family: Family, hyper_3: Array, line: tuple, cavity: Cavity, informs_g: Array, rate: float
+    family: Family, hyper_3: Array, line: tuple, factors: tuple, informs_g: Array, rate: float
 ) -> tuple[Learned, Array, tuple]:
-    mixture = _times(cavity, BANK_MEAN, BANK_VARIANCE, True)
+    mixture = _bank_times(*factors)
     top_g = mixture.log_weight_lg.max(axis=0)
     known = line, jnp.exp(mixture.log_weight_lg - top_g)
     learned = families.learn(family, _bank_evidence, hyper_3, known, informs_g, rate, BANK_STEPS)
@@ -183,7 +208,7 @@ def _update_bank(
     return learned, family.log_hyperprior(learned.hyper_3), _moments(top_g, mass_pg, mixture)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def _update_scales(
     family: Family, hyper_3: Array, cavity: Cavity, informs_g: Array, rate: float
 ) -> tuple[Learned, Array, tuple]:
@@ -194,10 +219,10 @@ def _update_scales(
     return learned, family.log_hyperprior(learned.hyper_3), moments
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _bank_quantiles(family: Family, learned: Learned, line: tuple, cavity: Cavity) -> Array:
+@jax.jit
+def _bank_quantiles(family: Family, learned: Learned, line: tuple, factors: tuple) -> Array:
     """By bisection on the log scale, since they span many decades."""
-    log_weight_pg, mean_pg, variance_pg = _times(cavity, BANK_MEAN, BANK_VARIANCE, True)
+    log_weight_pg, mean_pg, variance_pg = _bank_times(*factors)
     weight_p = _bank_weights(family, learned.hyper_3, line, learned.location_variance)
     weight_pg = jax.nn.softmax(log_weight_pg + jnp.log(weight_p)[:, None], axis=0)
     weight_pg, mean_pg, sharpness_pg = (
@@ -210,7 +235,7 @@ def _bank_quantiles(family: Family, learned: Learned, line: tuple, cavity: Cavit
             is_low_g = (weight_pg * erf(scores_pg)).sum(axis=0) < 2 * level - 1
             return log_t_g + jnp.where(is_low_g, 1, -1) * np.ptp(LOG_RANGE) / 2 ** (step + 2)
 
-        middle_g = jnp.full(cavity.bend.shape, np.mean(LOG_RANGE))
+        middle_g = jnp.full(mean_pg.shape[1], np.mean(LOG_RANGE))
         return jnp.exp(jax.lax.fori_loop(0, BISECTIONS, halve, middle_g))
 
     return jax.lax.map(quantile, LEVELS)

@@ -4,7 +4,6 @@ The counts cannot see (log μ + s, log φ − s, log ν − s), and alternating 
 So the shifts s are solved for together, from the cells' priors and from what ties the genes.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -110,7 +109,7 @@ def _residual(design: Design, cells: Cells, shift_s: np.ndarray, totals: Totals)
     return cells.mean_s + log_ratios(design, totals) - shift_s
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit
 def _learn(family: Family, hyper_3: Array, cavity: Cavity) -> tuple[Array, Array]:
     everyone_d = jnp.ones(cavity.bend.shape)
     hyper_3, _ = families.learn(family, shapes.scale_evidence, hyper_3, cavity, everyone_d, 1.0, 1)

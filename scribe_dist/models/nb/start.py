@@ -39,12 +39,14 @@ def by_moments(design: Design, scale: Scale, statistics: Statistics, share_s: np
         np.linalg.inv(design.to_stratum) @ sum(share_s[s] * q[s].mean_dg for s in members)
         for members in design.members
     ]
-    levels = Levels.near(np.array([point_dg[0] for point_dg in points]), informs_g)
+    is_apart = design.canonical and design.is_warped
+    levels = Levels.near(np.array([each[0] + is_apart * each[1] for each in points]), informs_g)
     odds, *extras = design.shapes.values()
     hypers = [odds.start(centre, 1), *(each.start(EXTRA_LOCATION, EXTRA_SCALE) for each in extras)]
     groups = []
     for point_dg in points:
-        normals = [levels.first_prior(point_dg[0]), (centre, POINT_VARIANCE if is_shared else 1)]
+        level = (point_dg[0], 1) if is_apart else levels.first_prior(point_dg[0])
+        normals = [level, (centre, POINT_VARIANCE if is_shared else 1)]
         normals += [(EXTRA, EXTRA)] * len(extras)
         prior = Normal(
             *(
@@ -52,11 +54,14 @@ def by_moments(design: Design, scale: Scale, statistics: Statistics, share_s: np
                 for side in zip(*normals, strict=True)
             )
         )
-        groups.append(Group(point_dg, prior, [Learned(hyper_3, 1.0) for hyper_3 in hypers]))
+        odds_2g = np.array([point_dg[1], np.ones(n_genes)]) if is_apart else None
+        groups.append(Group(point_dg, prior, [Learned(each, 1.0) for each in hypers], odds_2g))
 
     deviations, totals = None, Totals(np.zeros(0), np.zeros(3), np.zeros(0))
     if family := design.deviations:
-        variance_g = np.full(n_genes, DEVIATION_SCALE**2)
+        variance_g = np.full(
+            n_genes, DEVIATION_SCALE**2 if design.compares_datasets else POINT_VARIANCE
+        )
         deviations = Deviations(family.start(0, DEVIATION_SCALE), variance_g, 0 * variance_g)
     if family := design.totals:
         zero_d = np.zeros(design.dataset_s.max() + 1)

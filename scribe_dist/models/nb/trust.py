@@ -15,6 +15,20 @@ def share_within_radius(move_dg: np.ndarray) -> np.ndarray:
     return 1 / np.maximum(np.abs(move_dg).max(axis=0) / RADIUS, 1)
 
 
+class Damping:
+    """Of a prior's steps. Weak counts answer a change in it more than their sites foretell."""
+
+    def __init__(self) -> None:
+        self.size, self._last = 1.0, np.zeros(3)
+
+    def observe(self, step_3: np.ndarray) -> None:
+        overshot = step_3 @ self._last < -0.3 * self._last @ self._last
+        self.size, self._last = (
+            float(np.clip(self.size * (0.5 if overshot else 1.1), 0.05, 1)),
+            step_3,
+        )
+
+
 class TrustRegion:
     """It tightens while a gene keeps overshooting.
 
@@ -24,6 +38,7 @@ class TrustRegion:
 
     def __init__(self, design: Design, q: Gaussian) -> None:
         self._least_e1 = np.array([extras.LEAST[name] for name in design.extras])[:, None]
+        self.dampings = [Damping() for _ in design.shapes]
         self._anneals = bool(design.extras)
         self._averaged = slice(1 if design.extras else 2)
         """The coordinates whose variance a site depends on."""
