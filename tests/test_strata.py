@@ -107,7 +107,7 @@ def test_several_columns_make_the_groups_that_occur(adata):
         expression_anchor_sigma=0.001,
     )
     assert list(result.genes.group.values[:3]) == ["type0|a", "type0|b", "type1|a"]
-    assert result.genes.sizes["group"] == 8
+    assert "".join(result.groups.key_1.values) == "ababcabc"
     is_anchored = (result.genes.total_counts >= 10).values
     np.testing.assert_allclose(
         result.genes.mu.values[is_anchored], result.genes.anchor.values[is_anchored], rtol=0.01

@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from scribe_dist.anchors.choosing import labels_of
 from scribe_dist.anchors.missing import ZERO
 from scribe_dist.api.census import surveyed
 from scribe_dist.api.overlap import Overlap
@@ -21,7 +20,7 @@ from scribe_dist.api.transforming import (
     scale_attrs,
     scale_of,
 )
-from scribe_dist.atlas.source import Atlas, Source
+from scribe_dist.atlas.source import Source
 from scribe_dist.engine.population import Population
 from scribe_dist.engine.rounds import Rounds
 from scribe_dist.errors import InputError, nearest_hint
@@ -36,15 +35,10 @@ KEYS = "group_key", "dataset_key"
 
 @dataclass(frozen=True, kw_only=True)
 class _Options(TransformOptions, StrataOptions):
-    def check(self, atlas: Atlas) -> None:
-        try:
-            for name in self.label_columns:
-                labels_of(atlas, name)
-        except InputError as error:
-            raise InputError(
-                f"{error} The fit used it. Name the new cells' column with group_key or "
-                "dataset_key; dataset_key=None takes them as the average dataset."
-            ) from None
+    LABELS_HINT = (
+        "The fit used it. Name the new cells' column with group_key or dataset_key; "
+        "dataset_key=None takes them as the average dataset."
+    )
 
 
 def transform_by_fit(

@@ -63,6 +63,15 @@ class TransformOptions(Options):
     PRIORS = frozenset[str]()
     WITHOUT = frozenset({"variable_capture", "priors", "seed"})
     FITS_POOLED_GENE = False
+    LABELS_HINT = ""
+
+    def check(self, atlas: Atlas) -> None:
+        super().check(atlas)
+        try:
+            for name in self.label_columns:
+                labels_of(atlas, name)
+        except InputError as error:
+            raise InputError(f"{error} {self.LABELS_HINT}") from None
 
     @property
     def uses_scale(self) -> bool:
@@ -71,16 +80,10 @@ class TransformOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class _ProgramsTransformOptions(TransformOptions, CovariateOptions):
-    def check(self, atlas: Atlas) -> None:
-        super().check(atlas)
-        try:
-            for name in self.label_columns:
-                labels_of(atlas, name)
-        except InputError as error:
-            raise InputError(
-                f"{error} It is the programs' dataset_key. Name the new cells' column, or pass "
-                "dataset_key=None to take them as the average dataset."
-            ) from None
+    LABELS_HINT = (
+        "It is the programs' dataset_key. Name the new cells' column, or pass dataset_key=None to "
+        "take them as the average dataset."
+    )
 
 
 def transform_by_programs(
