@@ -289,7 +289,8 @@ def test_the_cells_tables_are_never_whole_in_memory(tmp_path):
         streaming.Piece(rows, {"proportion": part}) for rows in np.split(np.arange(n_cells), 40)
     )
     tracemalloc.start()
-    storage.write(tmp_path / "a", "programs", {"cells": cells}, {"files": []}, False, pieces)
+    groups = {"genes": xr.Dataset(), "cells": cells}
+    storage.write(tmp_path / "a", "programs", groups, {"files": []}, False, pieces)
     table = storage.read_group(tmp_path / "a", "cells").proportion
     assert table[-1].sum() == n_programs
     peak = tracemalloc.get_traced_memory()[1]
