@@ -118,5 +118,5 @@ def _iterate(problem: Problem, belief: Belief, regions: list[TrustRegion], rate:
         groups,
         step,
         log_gain + level_gain + sum(gains),
-        float(np.max([farthest, step.distance])),
+        float(np.max([farthest, step.distance, *(each.sharp_distance for each in regions)])),
     )

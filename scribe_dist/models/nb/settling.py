@@ -8,12 +8,11 @@ from scribe_dist.models.acceleration import Trail, extrapolate
 from scribe_dist.models.nb.belief import Belief, Problem, copy_as
 from scribe_dist.models.nb.genes import Optimum
 from scribe_dist.models.nb.likelihood import Gaussian
+from scribe_dist.models.nb.trust import SHARP_VARIANCE
 
 SETTLED_SD, SETTLED_CHANGE, SETTLED_SHARE = 0.05, 0.001, 0.99
 SLOWEST_ALLOWANCE = 5
 """Of the other genes none may move more than this many times as far: they are the most abundant."""
-SHARP_VARIANCE = 0.01**2
-"""A mean that is known this well is never one of the stragglers."""
 
 
 class Advance(NamedTuple):

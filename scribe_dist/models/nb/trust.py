@@ -8,6 +8,8 @@ from scribe_dist.models.nb.likelihood import Gaussian
 
 RADIUS = 1.0
 """The most that any coordinate moves."""
+SHARP_VARIANCE, SHARP_ALLOWANCE = 0.01**2, 25
+"""A mean that is known this well is never a straggler, though it may lie this much farther off."""
 SHRINK, REGROW, ANNEAL = np.float32(0.6), np.float32(1.1), np.float32(0.75)
 
 
@@ -39,6 +41,7 @@ class TrustRegion:
     def __init__(self, design: Design, q: Gaussian) -> None:
         self._least_e1 = np.array([extras.LEAST[name] for name in design.extras])[:, None]
         self.dampings = [Damping() for _ in design.shapes]
+        self.sharp_distance = 0.0
         self._anneals = bool(design.extras)
         self._averaged = slice(1 if design.extras else 2)
         """The coordinates whose variance a site depends on."""
@@ -63,6 +66,8 @@ class TrustRegion:
             np.sqrt((move_dg**2 / variance_dg).max(axis=0)),
             np.abs(widening_g) / variance_dg[self._averaged].sum(axis=0) / 2,
         )
+        is_sharp_g = variance_dg[0] < SHARP_VARIANCE
+        self.sharp_distance = distance_g.max(where=is_sharp_g, initial=0) / SHARP_ALLOWANCE
         if self._anneals:
             self._longest_g = self._longest_g * np.where(
                 overshot_g & (distance_g > 0.05), ANNEAL, 1
