@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.special import expit, logit, ndtri
+from scipy.special import expit, logit
 
+from scribe_dist.models.quantiles import Z95
 from scribe_dist.results.variables import described
 
-Z95 = ndtri(0.975)
 LOG, LOGIT = (np.log, np.exp), (logit, expit)
 
 
@@ -63,7 +63,7 @@ def of_cells(
     rng: np.random.Generator, scale: xr.DataArray, scale_sd: xr.DataArray, cells: xr.Dataset
 ) -> dict[str, xr.DataArray]:
     """Of each cell, `scale` has its group's draws of the first factor."""
-    sd = np.log(cells["capture_upper"] / cells["capture_lower"]) / (2 * Z95)
+    sd = xr.ufuncs.log(cells["capture_upper"] / cells["capture_lower"]) / (2 * Z95)
     share = (scale_sd / sd.where(sd > 0, np.inf)).clip(max=1)
     own = xr.DataArray(rng.normal(size=(scale.sizes["draw"], len(sd))), dims=("draw", "cell"))
     capture = placed(cells, "capture", own * np.sqrt(1 - share**2) - share * scale).clip(max=1)

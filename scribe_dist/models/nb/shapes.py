@@ -84,7 +84,8 @@ class Layer(NamedTuple):
             return learned, self._normal(learned.hyper_3), log_hyperprior
         cavity, warp = self._tempered(), self.warp or Warp()
         if self.warp:
-            found = _update_bank(self.family, hyper_3, warp[:2], self._known(), informs_g, rate)
+            factors = cavity, self._tilt_on_bank()
+            found = _update_bank(self.family, hyper_3, warp[:2], factors, informs_g, rate)
         else:
             found = _update_scales(self.family, hyper_3, cavity, informs_g, rate)
         learned, log_hyperprior, (log_z_g, mean_g, variance_g) = jax.device_get(found)
@@ -110,7 +111,8 @@ class Layer(NamedTuple):
     def quantiles(self, learned: Learned) -> np.ndarray:
         """Of a bank's family's variable, under the prior widened by its location's uncertainty."""
         assert self.warp
-        t_3g = np.asarray(_bank_quantiles(self.family, learned, self.warp[:2], self._known()))
+        factors = self._tempered(), self._tilt_on_bank()
+        t_3g = np.asarray(_bank_quantiles(self.family, learned, self.warp[:2], factors))
         return np.sort((np.log(np.expm1(t_3g)) - self.warp.origin) * self.warp.sign, axis=0)
 
     def untilted_moments(self, hyper_3: np.ndarray) -> np.ndarray:
@@ -118,9 +120,9 @@ class Layer(NamedTuple):
         assert self.warp
         return np.asarray(_bank_moments(self.family, hyper_3, self.warp[:2], self._tempered()))
 
-    def _known(self) -> tuple[Cavity, Cavity | None]:
+    def _tilt_on_bank(self) -> Cavity | None:
         assert self.warp
-        return self._tempered(), self.tilt and self.tilt.mapped(self.warp.origin, self.warp.sign)
+        return self.tilt and self.tilt.mapped(self.warp.origin, self.warp.sign)
 
     def _normal(self, hyper_3: np.ndarray) -> Normal:
         is_point = self.family.name == SHARED
